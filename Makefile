@@ -4,6 +4,10 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -n auto --dist worksteal
 # On Linux, a pip index with PyTorch's CPU build saves several GB: see the README.
 TORCH ?= torch==2.13.0
+# What a newer Python, NumPy, SciPy or jaxlib can change. The other tests check our mathematics.
+VERSION_SENSITIVE := $(addprefix tests/,objects hlo runtime backends tracing numpy_ops scipy_ops \
+	frontend jitting random interop hardening passes/test_op_coverage.py passes/test_normalize.py \
+	test_errors.py test_pitfalls.py) -k "not first_derivatives"
 
 .PHONY: demo test test-slow test-newest lint bench
 
@@ -11,13 +15,14 @@ demo: $(VENV)/.examples
 	$(BIN)/python examples/mnist.py
 
 test: $(VENV)/.test
-	$(PYTEST)
+	$(PYTEST) $(TESTS)
 
 test-slow: $(VENV)/.test $(VENV)/.test-slow $(VENV)/.examples $(VENV)/.torch
 	$(PYTEST) -m slow
 
 test-newest:
-	$(MAKE) test VENV=$(VENV)-newest PYTHON="$$($(PYTHON) tools/newest_python.py)"
+	$(MAKE) test VENV=$(VENV)-newest PYTHON="$$($(PYTHON) tools/newest_python.py)" \
+		TESTS='$(VERSION_SENSITIVE)'
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .

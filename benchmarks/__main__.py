@@ -43,6 +43,8 @@ def main() -> None:
 
     os.environ["ZYMASE_CACHE_DIR"] = "off"  # The peers compile afresh too.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # They share the GPU.
+    if given.device == "gpu":
+        os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # Full float32 like ours, not TF32.
     import zymase
 
     try:
@@ -73,7 +75,8 @@ def _hardware(device) -> str:
     described = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     model = re.search(r"^model name\s*: (.*)", described, re.M)
     processor = f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}"
-    return processor if device.platform == "cpu" else f"{device}, with {processor}"
+    is_cpu = device.platform == "cpu"
+    return processor if is_cpu else f"{device._handle.device_kind}, with {processor}"
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """What a call costs beside its work: tiny arrays, so that the time is checks and dispatch."""
 
+import io
 import itertools
+import warnings
 
 import jax
 import numpy as np
+import scipy.special
 
 import zymase as zy
 from benchmarks import tables
@@ -90,6 +93,43 @@ def _from_numpy(device):
     ]
 
 
+def _with_host_call(device, ours, theirs):
+    (x,) = _arrays(1)
+    return [
+        _repeated(OURS, zy.jit(ours, device=device), [x]),
+        _repeated("JAX", jax.jit(theirs), [x], np.asarray),
+    ]
+
+
+def _printing(device):
+    stream = io.StringIO()
+
+    def show(value):
+        print(f"first: {value:.3f}", file=stream)
+
+    def ours(x):
+        show(x[0])
+        return x + x
+
+    def theirs(x):
+        jax.debug.callback(show, x[0], ordered=True)
+        return x + x
+
+    return _with_host_call(device, ours, theirs)
+
+
+def _calling_scipy(device):
+    def on_host(x):
+        return scipy.special.dawsn(np.asarray(x))
+
+    warnings.filterwarnings("ignore", ".*dawsn", zy.HostCallWarning)
+    return _with_host_call(
+        device,
+        lambda x: scipy.special.dawsn(x) + x,
+        lambda x: jax.pure_callback(on_host, x, x) + x,
+    )
+
+
 WORKLOADS = {
     "2 device arrays in, 1 out": lambda on: _on_device(lambda a, b: a + b, _arrays(2), on),
     "100 device arrays in, 1 out": lambda on: _on_device(lambda xs: sum(xs), [_arrays(100)], on),
@@ -99,6 +139,8 @@ WORKLOADS = {
     "100 device arrays updated in place": _in_place,
     "A device array and a changing float": _changing_number,
     "2 NumPy arrays in, 1 out": _from_numpy,
+    "A NumPy array, and a `print`": _printing,
+    "A NumPy array, and a host call": _calling_scipy,
 }
 
 

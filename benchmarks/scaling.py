@@ -1,6 +1,10 @@
 """How the time of zymase's own stages grows with the size of a program."""
 
+import gc
+import itertools
+import linecache
 import time
+import tracemalloc
 
 import numpy as np
 
@@ -32,9 +36,76 @@ def _own_seconds(depth: int, device: str) -> tuple[int, float, float]:
     start = time.perf_counter()
     step(layers, x)
     seconds = time.perf_counter() - start
-    report = step._entries[0].report
+    report = step._specializations[0].report
     xla = report._seconds["XLA compilation"]
     return report._ops.total(), seconds - xla, xla
+
+
+_numbers = itertools.count()
+
+
+def _function(lines, **names):
+    """One of `x`, with a source that zymase can find."""
+    source, file = "\n".join(["def f(x):", *lines, ""]), f"generated_{next(_numbers)}.py"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    exec(compile(source, file, "exec"), names)
+    return names["f"]
+
+
+# Each takes a size and a factor. A new factor makes a new module, which no cache holds.
+def _returns(size, factor):
+    exits = [f"    if x[0] < {i}: return x * {i + factor}" for i in range(size)]
+    return _function([*exits, "    return -x"]), np.ones(3)
+
+
+def _elifs(size, factor):
+    arms = [f"    {'el' * bool(i)}if x[0] < {i}: y = x * {i + factor}" for i in range(size)]
+    return _function([*arms, "    else: y = -x", "    return y"]), np.ones(3)
+
+
+def _captured(size, factor):
+    branches = [f"    if x[0] < {i}: x = x * table[{i}]" for i in range(20)]
+    table = {i: i + factor for i in range(size)}
+    return _function([*branches, "    return x + 1"], table=table), np.ones(3)
+
+
+def _rows(size, factor):
+    lines = ["    previous = x[0]", "    for row in x[1:]:"]
+    lines += [f"        row[{i}] += previous[{i}] * {factor}" for i in range(3)]
+    return _function([*lines, "        previous = row"]), np.ones((size, 3))
+
+
+_GROWING = {
+    "early returns": (_returns, 10),
+    "`elif`s": (_elifs, 10),
+    "captured items under 20 branches": (_captured, 1000),
+    "rows, keeping the previous one": (_rows, 50),
+}
+
+
+def _first_call(make, size: int, device: str) -> tuple[float, int]:
+    """Its CPU time, with XLA's, and the peak of Python's memory in another first call."""
+    f, x = make(size, np.random.default_rng().random())
+    gc.collect()
+    start = time.process_time()
+    zy.compile(f, device=device)(x)
+    seconds = time.process_time() - start
+    f, x = make(size, np.random.default_rng().random())
+    gc.collect()
+    tracemalloc.start()
+    try:
+        zy.compile(f, device=device)(x)
+        return seconds, tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def _growth(device: str) -> None:
+    tables.print_header("First call", "CPU, s", "10 times as many", "Time grows", "Memory grows")
+    for name, (make, size) in _GROWING.items():
+        (small, little), (large, much) = (_first_call(make, n, device) for n in (size, 10 * size))
+        cells = f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}x", f"{much / little:.1f}x"
+        tables.print_row(f"{size:,} {name}", *cells)
 
 
 def suite(options: Options) -> None:
@@ -44,3 +115,4 @@ def suite(options: Options) -> None:
         ops, own, xla = _own_seconds(depth, options.device)
         cells = f"{ops:,}", f"{own:.2f}", f"{xla:.2f}", f"{own / ops * 1e6:.0f}"
         tables.print_row(f"{depth} residual layers", *cells)
+    _growth(options.device)

@@ -8,6 +8,9 @@ from torch.nn import functional
 from benchmarks.race import Side
 
 _WEIGHT_AXES = {1: (0,), 2: (1, 0), 4: (3, 2, 0, 1)}
+# On a GPU the other sides also keep to full float32, and time cuDNN's algorithms to pick one.
+torch.backends.cudnn.allow_tf32 = False
+torch.backends.cudnn.benchmark = True
 
 
 class Ops:

@@ -1,6 +1,5 @@
 import contextlib
 import os
-import re
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,17 +18,15 @@ settings.register_profile("thorough", settings.get_profile("quick"), max_example
 settings.load_profile("quick")
 
 
-CPU_ONLY_FILES = {
-    "test_costs.py",
-    "test_loop_memory.py",
-    "test_masks.py",
-    "test_scans.py",
-    "test_small_steps.py",
-    "test_sorts.py",
-    "test_streaming.py",
-    "test_tuning.py",
-    "test_updates.py",
-}
+_MEMORY_OF_A_WORKER = 2.5 * 2**30
+
+
+def pytest_xdist_auto_num_workers():
+    """One for each core, as far as the memory allows."""
+    if not hasattr(os, "sysconf"):
+        return None
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return max(1, min(os.cpu_count() or 1, int(memory / _MEMORY_OF_A_WORKER)))
 
 
 def pytest_addoption(parser):
@@ -40,7 +37,6 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """Set the default device through the environment, so that child processes have it too."""
-    config.addinivalue_line("markers", "cpu_only: is about XLA:CPU, so `--device gpu` skips it")
     device = config.getoption("device")
     if device == "cpu":
         os.environ["JAX_PLATFORMS"] = "cpu"
@@ -59,24 +55,14 @@ def pytest_configure(config):
 
 
 def pytest_runtest_setup(item):
-    is_about_cpus = item.get_closest_marker("cpu_only") or item.path.name in CPU_ONLY_FILES
-    if is_about_cpus and item.config.getoption("device") != "cpu":
+    if item.get_closest_marker("cpu_only") and item.config.getoption("device") != "cpu":
         pytest.skip("is about XLA:CPU")
-
-
-# These check the mathematics of a rule, a pass or the tracer. All others run what users run.
-WITH_QUICK_CODE = re.compile(
-    r"passes/(batching|composites|simplify|derivatives(?!/test_loop_memory))"
-    r"|api/test_(activities|custom|jax_modules|module|objects|python_state|randomness|vmap)"
-    r"|numpy_ops/test_(tables|special|linalg_edges|indexing)\.py::.*derivative"
-    r"|numpy_ops/test_tables\.py::.*\[(?!ufuncs|elementwise|special)\w+-slow"
-    r"|syntax/test_(branches|idioms|random_programs)"
-)
 
 
 @pytest.fixture(autouse=True)
 def code_generation(request):
     from support.quick_code import quick_code
 
-    with quick_code() if WITH_QUICK_CODE.search(request.node.nodeid) else contextlib.nullcontext():
+    is_marked = request.node.get_closest_marker("quick_code")
+    with quick_code() if is_marked else contextlib.nullcontext():
         yield

@@ -48,3 +48,14 @@ def test_the_readme_lists_every_page():
 
 def test_the_reference_is_current():
     assert api_reference.PAGE.read_text() == api_reference.page(), "run tools/api_reference.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=named)
+def test_the_files_that_a_page_names_exist(page):
+    files = [p for top in ("src", "tests", "tools", "benchmarks", "examples") for p in ours(top)]
+    named = re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", page.read_text())
+    assert [name for name in named if not any(f"/{name}" in file for file in files)] == []
+
+
+def ours(folder):
+    return [f"/{path.relative_to(ROOT).as_posix()}" for path in (ROOT / folder).rglob("*.*")]

@@ -15,12 +15,13 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = """
-import pathlib, sys
+import importlib.metadata, pathlib, sys
 import numpy as np, zymase as zy
 from zymase import nn, optim, train
 
 home = pathlib.Path(zy.__file__).parent
 assert home.is_relative_to(sys.prefix) and (home / "py.typed").exists(), home
+assert zy.__version__ == importlib.metadata.version("zymase")
 
 def loss(x):
     while np.sum(x) < 10:

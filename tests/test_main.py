@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from support.texts import SQUARE, main, one_op
+from support.ir.texts import SQUARE, main, one_op
 
 import zymase as zy
 from zymase.__main__ import main as command

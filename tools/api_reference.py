@@ -5,6 +5,7 @@ import types
 from pathlib import Path
 
 import zymase as zy
+from zymase.jitting.compiled import Compiled
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 INTRODUCTION = """\
@@ -13,7 +14,7 @@ INTRODUCTION = """\
 These names are public, and a later release keeps them working. Everything else is private.
 `python tools/api_reference.py` writes this page. `help(name)` says more.
 """
-OWN_METHODS = (zy.Module, zy.Mesh, zy.api.compiled.Compiled)
+OWN_METHODS = (zy.Module, zy.Mesh, Compiled)
 """The classes whose methods are listed too."""
 UNDOCUMENTED = {
     "Forward": "The mode of `autodiff` in which shadows are tangents.",

@@ -15,18 +15,18 @@ def main():
     parser.add_argument("--gradients-every", type=int, default=1, metavar="SEEDS")
     options = parser.parse_args()
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-    from support import array_programs
+    from support.programs import arrays
     from support.quick_code import quick_code
 
     quick_code().start()
     passed = differentiated = failures = 0
     for seed in range(options.first_seed, options.first_seed + options.programs // BATCH):
         source = random.Random(seed)
-        programs = [array_programs.write_program(source) for _ in range(BATCH)]
+        programs = [arrays.write_program(source) for _ in range(BATCH)]
         try:
-            array_programs.check_together(array_programs.check_effects, programs)
+            arrays.check_together(arrays.check_effects, programs)
             if seed % options.gradients_every == 0:
-                array_programs.check_together(array_programs.check_gradients, programs)
+                arrays.check_together(arrays.check_gradients, programs)
                 differentiated += BATCH
             passed += BATCH
         except Exception as error:

@@ -19,12 +19,13 @@ def main():
         target = importlib.import_module(f"support.fuzzing.{options.target}")
         print(target.describe(options.first_seed))
         return 0
-    failures = 0
+    failures = refusals = 0
     seeds = range(options.first_seed, options.first_seed + options.inputs)
     for seed, failure in fuzzing.campaign(options.target, seeds):
-        failures += 1
+        is_refusal = failure.startswith(fuzzing.REFUSED)
+        failures, refusals = failures + (not is_refusal), refusals + is_refusal
         print(f"seed {seed}: {failure}", flush=True)
-    print(f"{failures} failures in {options.inputs} inputs")
+    print(f"{failures} failures and {refusals} refusals in {options.inputs} inputs")
     return bool(failures)
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from zymase.numpy_ops import scipy_functions, special
-from zymase.tracing import IMPLEMENTATIONS, LEFT_OUT
+from zymase.libraries import has_effects
+from zymase.scipy_ops import functions, special
+from zymase.tracing.registry import DEFAULT_ROUTE, route_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "numpy-coverage.md"
 MARKER = "<!-- Everything below is written by tools/numpy_coverage.py. -->\n"
@@ -20,24 +21,26 @@ NAMESPACES = {
     "np.fft": np.fft,
 }
 TRACED = "Traced"
+EFFECT = "It reads or writes a file or a setting, so it runs on the host on every call."
 NO_ARRAY_DATA = "It takes no numeric array, and runs in NumPy while the function is traced."
 
 # Some of these exist in only some versions of NumPy.
 TAKE_NO_ARRAY_DATA = """
     bartlett base_repr binary_repr blackman broadcast_shapes busday_count busday_offset
-    datetime_as_string datetime_data format_float_positional format_float_scientific fromfile
-    frompyfunc fromregex fromstring genfromtxt get_include get_printoptions getbufsize geterr
-    geterrcall hamming hanning info is_busday isdtype isnat issubdtype kaiser load loadtxt
-    mintypecode nested_iters printoptions promote_types resolve_dtypes set_printoptions setbufsize
-    seterr seterrcall show_config show_runtime test typename
+    datetime_as_string datetime_data format_float_positional format_float_scientific frompyfunc
+    fromstring get_include get_printoptions getbufsize geterr geterrcall hamming hanning info
+    is_busday isdtype isnat issubdtype kaiser mintypecode nested_iters promote_types resolve_dtypes
+    setbufsize seterr seterrcall show_config show_runtime test typename
 """
 
 
 def _status(name: str, function: object) -> str | None:
-    if function in IMPLEMENTATIONS:
+    route = route_of(function)
+    if route.implementation:
         return TRACED
-    if function in LEFT_OUT:
-        reason = LEFT_OUT[function]
+    if has_effects(function):
+        return EFFECT
+    if (reason := route.refusal) != DEFAULT_ROUTE.refusal:
         return reason if reason.startswith("np.") else reason[0].upper() + reason[1:]
     return NO_ARRAY_DATA if name in TAKE_NO_ARRAY_DATA.split() else None
 
@@ -55,7 +58,7 @@ def coverage() -> dict[tuple[str, str], str | None]:
 def _of_scipy() -> dict[str, list[str]]:
     ufuncs = [*special.IN_OWN_PRECISION, *special.IN_DOUBLE_PRECISION, "digamma"]
     found = {"scipy.special": [n for n in ufuncs if not n.startswith("_")]}
-    for module, name in scipy_functions.FUNCTIONS:
+    for module, name in functions.FUNCTIONS:
         found.setdefault(module, []).append(name)
     return {module: sorted(names) for module, names in sorted(found.items())}
 

@@ -1,27 +1,27 @@
 """Lets a `Mesh` span processes."""
 
-from __future__ import annotations
-
 import operator
 import os
 from collections.abc import Sequence
 
 import numpy as np
 
-from zymase.api.mesh import Mesh
-from zymase.errors import UnsupportedError, located
-from zymase.runtime import processes
-from zymase.runtime.processes import process_count, process_index
+from zymase.errors import UnsupportedError, hiding_our_frames, located
+from zymase.jitting.mesh import Mesh
+from zymase.runtime import cluster
+from zymase.runtime.cluster import process_count, process_index
 
 __all__ = ["initialize", "process_count", "process_index"]
 
 _LAUNCHERS = (
     ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("WORLD_SIZE", "RANK", "LOCAL_RANK"),  # torchrun, which Slurm may have started.
     ("SLURM_NTASKS", "SLURM_PROCID", "SLURM_LOCALID"),
 )
 """Their variables for the count of processes, this one's number, and that on its machine."""
 
 
+@hiding_our_frames
 def initialize(
     coordinator_address: str | None = None,
     num_processes: int | None = None,
@@ -37,10 +37,10 @@ def initialize(
 
     Args:
         coordinator_address: "host:port" of process 0. By default `JAX_COORDINATOR_ADDRESS`.
-        num_processes: with `process_id`, by default what Open MPI or Slurm says.
+        num_processes: with `process_id`, by default what Open MPI, torchrun or Slurm says.
         local_device_ids: the GPUs of this machine that this process takes. By default all,
             or under a launcher one for each process.
-        cluster_detection_method: "deactivate" ignores Open MPI and Slurm.
+        cluster_detection_method: "deactivate" ignores those launchers.
         initialization_timeout: the seconds to wait for the others to start.
         heartbeat_timeout_seconds: how long a process may keep the others waiting before it
             counts as lost.
@@ -50,19 +50,22 @@ def initialize(
     if cluster_detection_method not in (None, "deactivate"):
         problem = f"cluster_detection_method={cluster_detection_method!r} is not supported"
         raise located(UnsupportedError(f"{problem}. Pass num_processes and process_id."))
+    if local_device_ids is None and (listed := os.environ.get("JAX_LOCAL_DEVICE_IDS")):
+        local_device_ids = [int(number) for number in listed.split(",")]
     for size, index, local in () if cluster_detection_method else _LAUNCHERS:
-        if num_processes is process_id is None and {size, index} <= os.environ.keys():
-            num_processes, process_id = int(os.environ[size]), int(os.environ[index])
+        if {size, index} <= os.environ.keys():
+            num_processes = int(os.environ[size]) if num_processes is None else num_processes
+            process_id = int(os.environ[index]) if process_id is None else process_id
             if local_device_ids is None and local in os.environ:
-                sees_one = os.environ.get("CUDA_VISIBLE_DEVICES", "").isdecimal()
-                local_device_ids = 0 if sees_one else int(os.environ[local])
+                visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+                local_device_ids = 0 if visible and "," not in visible else int(os.environ[local])
     address = _address(coordinator_address or os.environ.get("JAX_COORDINATOR_ADDRESS"))
     count = _integer("num_processes", num_processes, 1)
     if (number := _integer("process_id", process_id, 0)) >= count:
         raise located(ValueError(f"process_id must be below num_processes={count}, not {number}"))
     gpus = [local_device_ids] if isinstance(local_device_ids, int) else local_device_ids
-    processes.join(
-        processes.Group(
+    cluster.join(
+        cluster.Group(
             address,
             _address(coordinator_bind_address or address),
             count,

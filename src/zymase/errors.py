@@ -1,16 +1,19 @@
 """Exceptions, and the line of the user's code that they point to."""
 
-from __future__ import annotations
-
+import contextlib
 import functools
 import linecache
 import os
 import sys
-import sysconfig
 import traceback
-from types import FrameType
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable
+from types import FrameType, TracebackType
+from typing import NamedTuple, ParamSpec, TypeVar
 
+from zymase.libraries import is_library_file, is_our_file
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 _E = TypeVar("_E", bound=BaseException)
 
 
@@ -34,6 +37,10 @@ class ArgumentError(TraceError, TypeError, ValueError):
     """A transform was given, or got back, a value of the wrong structure, shape or dtype."""
 
 
+class HostCallWarning(UserWarning):
+    """A call that takes traced values runs in Python, because it cannot be compiled."""
+
+
 class SourceLine(NamedTuple):
     file: str
     line: int
@@ -41,30 +48,6 @@ class SourceLine(NamedTuple):
     def __str__(self) -> str:
         text = linecache.getline(self.file, self.line).strip()
         return f"{self.file}:{self.line}" + (f": {text}" if text else "")
-
-
-_PACKAGE = os.path.dirname(__file__) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-_INSTALL_FOLDERS = ("site-packages", "dist-packages")
-_CALLED_ON_BEHALF = {"numpy", "scipy", "opt_einsum", "ml_dtypes", "jax", "jaxlib"}
-_CALLED_ON_BEHALF |= {"h5py", "matplotlib", "numba", "pandas", "PIL", "sklearn", "torch", "xarray"}
-"""Their C code needs real arrays, so they get NumPy's own functions during a trace."""
-
-
-@functools.cache
-def is_library_file(file: str) -> bool:
-    """Whether `file` belongs to zymase, Python, or a library that calls us for the user."""
-    if file.startswith((_PACKAGE, "<frozen ", "<zymase")):
-        return True
-    parts = file.split(os.sep)
-    for index, part in enumerate(parts[:-1]):
-        if part in _INSTALL_FOLDERS:
-            return parts[index + 1] in _CALLED_ON_BEHALF
-    return file.startswith(_STANDARD_LIBRARY)
-
-
-def is_installed_file(file: str) -> bool:
-    return any(part in _INSTALL_FOLDERS for part in file.split(os.sep))
 
 
 def user_line() -> SourceLine | None:
@@ -91,7 +74,53 @@ def located(error: _E, line: SourceLine | None = None) -> _E:
     return error
 
 
+def with_line_as_note(error: BaseException) -> None:
+    """Take out of the message what `located` put there, since the user's handler may read it."""
+    suffix = f"\n  at {vars(error).get('source_line')}"
+    if len(error.args) == 1 and type(text := error.args[0]) is str and text.endswith(suffix):
+        error.args = (text.removesuffix(suffix),)
+        error.add_note(suffix[1:])
+
+
 def line_of(error: BaseException) -> SourceLine | None:
     """The innermost line of the user's in the error's traceback."""
     lines = [SourceLine(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
     return next((line for line in reversed(lines) if not is_library_file(line.file)), None)
+
+
+def hide_our_frames(error: BaseException) -> None:
+    """Leave only the frames of the user and of other libraries in the tracebacks.
+
+    An error that we did not raise on purpose keeps them all, since it is a fault of ours.
+    """
+    steps, last = [], error.__traceback__
+    while last is not None:
+        steps.append(last)
+        last = last.tb_next
+    files = [step.tb_frame.f_code.co_filename for step in steps]
+    is_meant = isinstance(error, Error | OSError) or hasattr(error, "source_line")
+    is_fault = isinstance(error, AssertionError) or not is_meant
+    if os.environ.get("ZYMASE_TRACEBACK") == "full" or (
+        files and is_our_file(files[-1]) and is_fault
+    ):
+        return
+    for step, file in zip(reversed(steps), reversed(files), strict=True):
+        if not is_our_file(file) and file != contextlib.__file__:
+            last = TracebackType(last, step.tb_frame, step.tb_lasti, step.tb_lineno)
+    error.__traceback__ = last
+    if error.__cause__ and any(map(is_our_file, files)):
+        hide_our_frames(error.__cause__)
+
+
+def hiding_our_frames(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Decorates a function that users call."""
+
+    @functools.wraps(function)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            hide_our_frames(error)
+            raise  # A bare `raise` adds no frame.
+
+    return wrapper

@@ -1,6 +1,6 @@
 """NumPy code that would meet a crash or a wrong result of jaxlib's, were it handed over as it is.
 
-tests/passes/lowering/test_faults.py and tests/runtime/ have the faults that lie below the tracer.
+tests/backends/ and tests/runtime/ have the faults that lie below the tracer.
 """
 
 import gc
@@ -8,11 +8,12 @@ import gc
 import numpy as np
 import pytest
 import scipy.special
-from support.modules import build
+from support.ir.modules import build
 
 import zymase as zy
 from zymase import hlo, runtime
 from zymase.hlo import context
+from zymase.jitting.program import Program
 
 X = np.array([1.0, 2.0])
 
@@ -57,7 +58,7 @@ def test_constants_that_stablehlo_s_interpreter_would_crash_on():
 
 def test_an_argument_on_another_device_is_refused():
     here, there = zy.devices("cpu")[:2]
-    program = runtime.Program(build(hlo.sine, X), here)
+    program = Program(build(hlo.sine, X), here)
     with pytest.raises(zy.Error, match="must be on"):
         program.run([runtime.upload(X, there)])
 

@@ -43,7 +43,7 @@ def test_no_statement_drops_an_error_of_tracing():
 
     for f in (suppressed, overridden):
         with pytest.raises(zy.Error, match="unique"):
-            zy.jit(f)(np.ones(2))
+            zy.jit(f, strict=True)(np.ones(2))
 
 
 def test_the_program_s_own_exception_is_still_suppressed():

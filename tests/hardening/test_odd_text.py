@@ -5,7 +5,7 @@ import types
 
 import numpy as np
 import pytest
-from support.texts import SQUARE, main
+from support.ir.texts import SQUARE, main
 
 import zymase as zy
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import zymase as zy
-from zymase.api import borrowing
+from zymase import tracing
+from zymase.jitting.capture import threads
 
 X = np.array([0.5, 1.0, 2.0])
 
@@ -57,9 +58,17 @@ def during_a_trace(read, other):
         finally:
             finished.set()
 
-    def traced():
+    def pause():
+        """An effect would wait for the run. A replacement is called while tracing."""
+
+    def let_the_other_run():
         started.set()
         finished.wait()
+
+    tracing.register(pause, replacement=let_the_other_run)
+
+    def traced():
+        pause()
         return read()
 
     with ThreadPoolExecutor(1) as pool:
@@ -78,6 +87,6 @@ def test_another_thread_uses_what_a_trace_has_borrowed():
 
 
 def test_a_trace_that_waits_for_another_gives_an_error_and_not_a_hang(monkeypatch):
-    monkeypatch.setattr(borrowing, "_SECONDS_UNTIL_DEADLOCK", 0.05)
+    monkeypatch.setattr(threads, "_SECONDS_UNTIL_DEADLOCK", 0.05)
     with pytest.raises(zy.TraceError, match="waits for this thread"):
         during_a_trace(lambda: X * 2, lambda: zy.jit(np.sin)(1.0))

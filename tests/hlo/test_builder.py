@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support.modules import build, run
+from support.ir.modules import build, run
 
 from zymase import hlo
 from zymase.errors import ModuleError

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from jaxlib.mlir.dialects import stablehlo
 from jaxlib.mlir.passmanager import PassManager
-from support.modules import build
+from support.ir.modules import build
 
 from zymase import hlo
+from zymase.hlo import ELEMENTWISE
 from zymase.hlo.context import Context
-from zymase.passes.batching.rules.elementwise import ELEMENTWISE
 from zymase.passes.normalize import normalize
 
 X = np.ones(3)

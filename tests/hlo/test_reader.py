@@ -2,12 +2,12 @@ import random
 
 import numpy as np
 import pytest
-from support.modules import run
-from support.texts import SQUARE, call, function, main, nested_cases
+from support.ir.modules import run
+from support.ir.texts import SQUARE, call, function, main, nested_cases
 
 from zymase import hlo
 from zymase.errors import ModuleError
-from zymase.hlo import reader, source
+from zymase.hlo.formats import reader, source
 from zymase.passes.normalize import normalize
 
 PLAIN = "// caf\u00e9 <<(\n" + main(SQUARE)

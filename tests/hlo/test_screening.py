@@ -1,7 +1,7 @@
 import numpy as np
 
 import zymase as zy
-from zymase.hlo import screening
+from zymase.hlo.formats import screening
 
 TEXT = "func.func @main(%x: tensor<f32>) -> tensor<f32> { return %x : tensor<f32> }"
 

@@ -45,8 +45,9 @@ def test_a_table_is_never_stale(table, is_captured):
 
 
 def test_a_series_does_not_pass_for_an_array(table):
-    with pytest.raises(zy.UnsupportedError, match=r"Series cannot meet.*np\.asarray"):
-        zy.jit(lambda x: (x * table["a"]).std())(X)
+    with pytest.warns(zy.HostCallWarning):
+        found = zy.jit(lambda x: (x * table["a"]).std())(X)
+    assert found == pytest.approx((X * table["a"]).std())
     found = zy.jit(lambda x: (x * np.asarray(table["a"])).std())(X)
     assert found == pytest.approx(np.std([0, 2, 6]))
 

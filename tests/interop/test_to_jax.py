@@ -167,7 +167,9 @@ def test_state_that_depends_on_the_arrays_is_refused():
 @pytest.mark.parametrize("x64", [False, True])
 def test_jax_and_zymase_leave_each_other_alone(x64):
     def in_jax():
-        return jax.jit(jax.grad(lambda x: jnp.sum(x * x / 3)))(X)
+        # JAX remembers its conversion of an array by identity, also one made with x64 on by another
+        # test, for as long as that result lives. So it gets an array that it has not seen.
+        return jax.jit(jax.grad(lambda x: jnp.sum(x * x / 3)))(X.copy())
 
     def nested(x):
         return x * float(jax.grad(jnp.square)(1.5))
@@ -180,3 +182,14 @@ def test_jax_and_zymase_leave_each_other_alone(x64):
         np.testing.assert_allclose(inside, 2 * X, 1e-6)
         np.testing.assert_array_equal(in_jax(), before, strict=True)
         assert jax.config.jax_enable_x64 == x64 and before.dtype == ("f8" if x64 else "f4")
+
+
+def test_an_array_in_another_layout():
+    from jax.experimental.layout import Format, Layout
+
+    values = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    x = jax.device_put(values, Format(Layout((2, 0, 1)), jax.numpy.zeros(1).sharding))
+    assert x.format.layout.major_to_minor == (2, 0, 1)
+    same = zy.interop.to_jax(lambda v: v + 0)
+    for found in (same(x), jax.jit(same)(x), jax.vjp(same, x)[1](x)[0], zy.to_device(x)):
+        np.testing.assert_array_equal(found, values)

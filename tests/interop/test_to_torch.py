@@ -98,8 +98,9 @@ def test_errors(torch):
         to_torch(lambda x, i: x[i])(x, torch.tensor(3))
     with pytest.raises(zy.Error, match="cpu and meta"):
         to_torch(np.add)(x, torch.ones(3, device="meta"))
-    with pytest.raises(zy.TraceError, match="Call the NumPy function"):
-        zy.jit(to_torch(np.sin))(1.0)
+    sine = to_torch(np.sin)
+    with pytest.warns(zy.HostCallWarning):
+        assert zy.jit(lambda x: sine(x))(np.ones(1)).item() == pytest.approx(np.sin(1.0))
     changed = x * 1
     y = to_torch(np.sin)(changed)
     changed += 1
@@ -132,3 +133,20 @@ def test_a_modules_parameters_cost_a_trace_only_if_the_code_names_them(torch):
         torch.nn.init.constant_(layer.bias, value)
         assert (unrelated(1.0), reading(1.0)[0]) == (2, value)
     assert unrelated.cache_info().traces == 1
+
+
+def test_tensors_at_any_address_of_the_default_device(torch):
+    where = "cuda" if zy.devices()[0].platform == "gpu" else "cpu"
+    f, whole = to_torch(lambda x: np.sum(x**2)), torch.arange(9.0, device=where, requires_grad=True)
+    for start in range(5):
+        value = f(whole[start:])
+        (slope,) = torch.autograd.grad(value, whole)
+        assert value.device == whole.device and value == sum(n**2 for n in range(start, 9))
+        assert slope.tolist() == [2 * n * (n >= start) for n in range(9)]
+
+
+def test_a_print_happens_once_for_a_call_and_its_derivative(torch, capsys):
+    f = to_torch(lambda x: (print(f"{x[0]}"), np.sum(x**2))[1])
+    for value in (1.0, 2.0):
+        f(x := torch.full((2,), value, requires_grad=True)).backward()
+        assert capsys.readouterr().out == f"{value}\n" and x.grad.tolist() == [2 * value] * 2

@@ -149,6 +149,13 @@ def test_losses(torch, ours, theirs, targets, options):
         ("Adam", {"lr": 0.1}, np.complex128),
         ("AdamW", {}, np.float64),
         ("AdamW", {"lr": 0.1, "weight_decay": 0.3, "clip_norm": 1.0}, np.float32),
+        ("RMSprop", {}, np.float64),
+        (
+            "RMSprop",
+            {"alpha": 0.9, "momentum": 0.5, "centered": True, "weight_decay": 0.1},
+            np.float64,
+        ),
+        ("RMSprop", {"momentum": 0.5}, np.complex128),
     ],
 )
 def test_optimisers(torch, name, options, dtype):
@@ -172,6 +179,63 @@ def test_optimisers(torch, name, options, dtype):
         their_opt.step()
     for found, expected in zip(model, theirs, strict=True):
         assert_close(found, expected.detach(), rtol=1e-5 if dtype == np.float32 else 1e-8)
+
+
+def test_freezing_and_thawing_is_torchs_requires_grad(torch):
+    model = {"a": np.array([1.0, -2.0]), "b": np.array([3.0, 0.5])}
+    theirs = {name: tensor(x).requires_grad_() for name, x in model.items()}
+    opt, their_opt = (
+        optim.AdamW(model, 0.1, trainable=["a"]),
+        torch.optim.AdamW(theirs.values(), 0.1),
+    )
+    for trained in ("a", "a", "a", "ab", "ab", "b", "b", "ab", "ab"):
+        opt.trainable = list(trained)
+        opt.update(model, {name: 3 * x**2 for name, x in model.items()})
+        their_opt.zero_grad()
+        sum((theirs[name] ** 3).sum() for name in trained).backward()
+        their_opt.step()
+    for name, x in model.items():
+        assert_close(x, theirs[name].detach(), rtol=1e-10)
+
+
+@pytest.mark.parametrize("options", [{}, {"nesterov": False, "adjust_lr_fn": "match_rms_adamw"}])
+def test_muon(torch, options):
+    rng = np.random.default_rng(0)
+    model = [np.zeros(shape, np.float32) for shape in ((4, 12), (12, 4))]
+    theirs = [tensor(x.T.copy()).requires_grad_() for x in model]
+    opt, their_opt = optim.Muon(model, 0.1, **options), torch.optim.Muon(theirs, 0.1, **options)
+    for _ in range(STEPS):
+        grads = [rng.normal(size=x.shape).astype(np.float32) for x in model]
+        opt.update(model, grads)
+        for x, gradient in zip(theirs, grads, strict=True):
+            x.grad = tensor(gradient.T.copy())
+        their_opt.step()
+    for found, expected in zip(model, theirs, strict=True):
+        # PyTorch orthogonalises in bfloat16. tests/optim has the exact comparison.
+        assert np.linalg.norm(found - expected.detach().numpy().T) < 0.03 * np.linalg.norm(found)
+
+
+@pytest.mark.parametrize("history_size", [3, 100])
+def test_lbfgs(torch, history_size):
+    model = [np.array([[1.0, -2.0], [0.5, 3.0]]), np.array(2.0)]
+    theirs = [tensor(x).requires_grad_() for x in model]
+    opt = optim.LBFGS(model, 0.3, history_size)
+    their_opt = torch.optim.LBFGS(theirs, 0.3, max_iter=1, history_size=history_size)
+
+    def loss(p):
+        return ((p[0] - p[1]) ** 2).sum() + (p[0] ** 4).sum() + (p[1] - 1) ** 2
+
+    def closure():
+        their_opt.zero_grad()
+        (value := loss(theirs)).backward()
+        return value.detach()
+
+    gradient = zy.grad(loss)
+    for _ in range(STEPS):
+        opt.update(model, gradient(model))
+        their_opt.step(closure)
+    for found, expected in zip(model, theirs, strict=True):
+        assert_close(found, expected.detach(), rtol=1e-8)
 
 
 def test_a_warm_up_and_then_a_cosine(torch):

@@ -11,6 +11,7 @@ from safetensors import safe_open
 
 import zymase as zy
 from zymase import nn, optim
+from zymase.dtypes import ELEMENT_NAMES
 
 VERSION_1 = Path(__file__).with_name("checkpoint-v1.safetensors")
 Pair = collections.namedtuple("Pair", "left right")
@@ -59,7 +60,8 @@ def test_the_file_is_plain_safetensors_and_always_the_same(path):
         nn.save({"pair": Pair(np.arange(6).reshape(2, 3).T, [np.array(2.0)]), "n": 1}, path)
         contents.add(path.read_bytes())
     with safe_open(path, "numpy") as file:
-        assert file.metadata() == {"zymase_format_version": "1", "zymase_values": '{"n": 1}'}
+        metadata = file.metadata()
+        assert (metadata["zymase_format_version"], metadata["zymase_values"]) == ("2", '{"n": 1}')
         assert file.get_tensor("pair.left").tolist() == [[0, 3], [1, 4], [2, 5]]
         assert file.get_tensor("pair.right.0").shape == ()
     assert len(contents) == 1
@@ -140,34 +142,131 @@ def test_truncated_foreign_and_newer_files(path):
     target = {"w": np.zeros(3)}
     nn.save({"w": np.ones(3)}, path)
     whole = path.read_bytes()
-    newer = whole.replace(b'version":"1"', b'version":"2"')
+    newer = whole.replace(b'version":"2"', b'version":"3"')
     cases = [(whole[:n], "truncated") for n in range(len(whole))]
-    for data, words in [*cases, (b"PK\3\4" * 9, "not a safetensors"), (newer, "version is '2'")]:
+    for data, words in [*cases, (b"PK\3\4" * 9, "not a safetensors"), (newer, "version is '3'")]:
         path.write_bytes(data)
         with pytest.raises(nn.CheckpointError, match=words):
             nn.load(target, path)
     assert not target["w"].any()
 
 
-def test_a_damaged_header_loads_or_raises_and_then_changes_nothing(path):
-    def state(seed):
-        return training_state(seed) | {"old": np.random.RandomState(seed)}
+def test_a_change_to_any_byte_is_refused(path):
+    def state(n):
+        return {"w": np.full(3, n, np.float32), "z": np.array(1j * n), "log": [0.5] * n}
 
-    nn.save(state(0), path)
-    whole, rng, other = path.read_bytes(), np.random.default_rng(0), path.with_name("other")
-    nn.save(state(1), other)
-    untouched, outcomes = other.read_bytes(), set()
-    for _ in range(60):
-        data, target = bytearray(whole), state(1)
-        data[rng.integers(len(data))] = rng.choice(list(b'0159-[]{}",:e\xff'))
+    nn.save(state(1), path)
+    whole, target = path.read_bytes(), state(0)
+    for position in range(len(whole)):
+        data = bytearray(whole)
+        data[position] ^= 3  # It turns the version into 1.
         path.write_bytes(data)
-        try:
-            outcomes.add(nn.load(target, path) is target)
-        except nn.CheckpointError:
-            outcomes.add(False)
-            nn.save(target, other)
-            assert other.read_bytes() == untouched
-    assert outcomes == {True, False}
+        with pytest.raises(nn.CheckpointError):
+            nn.load(target, path)
+    np.testing.assert_equal(target, state(0))
+
+
+def test_a_zeroed_end_is_refused_and_an_edit_without_metadata_is_not(path):
+    nn.save({"w": np.ones(2000)}, path)
+    path.write_bytes(path.read_bytes()[:-4096] + bytes(4096))
+    with pytest.raises(nn.CheckpointError, match=r"checksum.*without its metadata"):
+        nn.load({"w": np.zeros(2000)}, path)
+    safetensors.numpy.save_file(safetensors.numpy.load_file(path), path)
+    assert nn.load({"w": np.zeros(2000)}, path)["w"].sum() == 2000 - 512
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666])
+def test_a_file_keeps_its_mode(path, mode):
+    module = zy.Module.parse(
+        "func.func @main(%x: tensor<f32>) -> tensor<f32> {return %x : tensor<f32>}"
+    )
+    path.touch()
+    path.chmod(mode)
+    for save in (lambda: nn.save(np.ones(1), path), lambda: module.save(path)):
+        save()
+        assert path.stat().st_size and path.stat().st_mode & 0o777 == mode
+
+
+@pytest.mark.parametrize("dtype", ELEMENT_NAMES, ids=str)
+def test_every_dtype_that_compiles_loads_again(path, dtype):
+    x = np.array([[0, 1, 2]]).astype(dtype)
+    nn.save([x, x[0, 1], [x.copy()]], path)
+    for found, expected in zip(
+        nn.load([np.zeros_like(x), x[0, 0], []], path), [x, x[0, 1], [x]], strict=True
+    ):
+        found, expected = np.asarray(found), np.asarray(expected)
+        assert (found.dtype, found.shape, found.tobytes()) == (
+            dtype,
+            expected.shape,
+            expected.tobytes(),
+        )
+
+
+def test_records_take_their_length_from_the_file(path):
+    saved = {
+        "losses": [0.5, np.float32(0.25), zy.to_device(np.float32(2))],
+        "history": {"loss": [1.0], "val": []},
+        "log": [{"epoch": 1, "pair": (2.0, None)}],
+        "by_epoch": {3: 0.5},
+        "recent": collections.deque([1, 2], 2),
+        "best": np.float32(0.25),
+        "best_epoch": 4,
+    }
+    nn.save(saved, path)
+    losses = []
+    target = {"losses": losses, "history": {"loss": [], "val": [9.0, 9.0]}, "log": []}
+    target |= {
+        "by_epoch": {},
+        "recent": collections.deque(maxlen=2),
+        "best": np.inf,
+        "best_epoch": None,
+    }
+    assert nn.load(target, path) == zy.to_host(saved) and target["losses"] is losses
+    assert [type(x) for x in losses] == [float, np.float32, np.float32]
+
+
+@pytest.mark.parametrize(
+    ("saved", "target"),
+    [
+        (nn.Dense(1, 1), nn.Dense(1, 1, bias=False)),
+        (nn.Chain(nn.Dense(1, 1)), nn.Chain()),
+        ([np.ones(1), np.ones(1)], [np.zeros(1)]),
+        ({"log": [1.0], "w": np.ones(1)}, {"log": [], "w": np.ones(2)}),
+    ],
+)
+def test_a_model_does_not_grow_to_fit_a_file(path, saved, target):
+    nn.save(saved, path)
+    before = repr(target)
+    with pytest.raises(nn.CheckpointError, match="strict=False"):
+        nn.load(target, path)
+    assert repr(target) == before
+
+
+def test_the_leaves_that_release_0_1_0_could_not_load_again():
+    target = {"losses": [], "z": np.zeros(1, complex), "small": np.zeros(1, "float8_e4m3fnuz")}
+    nn.load(target, VERSION_1.with_name("leaves-v1.safetensors"))
+    assert (target["losses"], target["z"][0], float(target["small"][0])) == (
+        [0.5, 0.25],
+        1 + 2j,
+        1.5,
+    )
+
+
+def test_a_foreign_complex_tensor(path):
+    header = b'{"z":{"dtype":"C64","shape":[2],"data_offsets":[0,16]}}'
+    z = np.array([1 + 2j, 3j], np.complex64)
+    path.write_bytes(len(header).to_bytes(8, "little") + header + z.tobytes())
+    assert nn.load({"z": np.zeros(2, np.complex64)}, path)["z"].tolist() == z.tolist()
+
+
+def test_a_load_that_is_not_strict_casts_and_names_what_it_skips(path):
+    saved = {"body": np.full(2, 0.1), "head": np.ones(3), "old": np.ones(1), "n": 3}
+    nn.save(saved | {"huge": np.full(1, 1e9), "half": np.full(1, 0.5)}, path)
+    target = {"body": np.zeros(2, np.float32), "head": np.zeros(2), "new": np.zeros(1), "n": 0}
+    target |= {"huge": np.zeros(1, np.float16), "half": np.zeros(1, int)}
+    assert nn.load(target, path, strict=False) == ["half", "head", "huge", "new", "old"]
+    assert target["body"].tolist() == [np.float32(0.1)] * 2 and target.pop("n") == 3
+    assert [name for name, x in target.items() if x.any()] == ["body"]
 
 
 def test_a_save_that_fails_leaves_the_old_file(path, monkeypatch):

@@ -7,7 +7,7 @@ from support import windows
 
 import zymase as zy
 from zymase import nn
-from zymase.passes.lowering.windows.geometry import FIXED, Slide
+from zymase.backends.geometry import FIXED, Slide
 from zymase.testing import check_grads
 
 POOLS = [nn.max_pool, nn.avg_pool]

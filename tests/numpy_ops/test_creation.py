@@ -63,7 +63,7 @@ def test_shape_flat_and_parts_can_be_assigned():
 )
 def test_what_cannot_be_traced_says_why(make):
     with pytest.raises(zy.UnsupportedError, match=r"\. (Pass|Use|Work) "):
-        zy.compile(make)(np.ones(3))
+        zy.compile(make, strict=True)(np.ones(3))
 
 
 def test_grids_that_are_imported_by_name():

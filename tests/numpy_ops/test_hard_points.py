@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.special as sp
 
 import zymase as zy
 
@@ -137,7 +138,7 @@ def test_functions_keep_their_digits_over_the_whole_range(dtype):
 )
 def test_errors_name_the_cause_and_the_line(f, error, advice):
     with pytest.raises(error, match=advice) as caught:
-        zy.jit(f)(np.arange(3))
+        zy.jit(f, strict=True)(np.arange(3))
     assert f"{__file__}:{f.__code__.co_firstlineno}" in str(caught.value)
 
 
@@ -164,3 +165,28 @@ def test_the_first_extreme_of_a_long_array(length):
             x[places] = peak
             first, same = both(x)
             assert first == places[0] and same.tolist() == places[:1]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: np.interp(x, x, np.where(x > 1, np.inf, x)), lambda x: sp.logsumexp(x, b=0 * x)],
+    ids=["interp", "logsumexp"],
+)
+def test_errstate_ignores_what_an_implementation_computes_and_drops(function):
+    def f(x):
+        with np.errstate(divide="raise", invalid="raise"):
+            return function(x)
+
+    x = np.array([1.0, 2.0, 3.0])
+    np.testing.assert_allclose(zy.compile(f)(x), f(x))
+
+
+@pytest.mark.parametrize("function", [np.diff, lambda x: np.polyval(x, 0.0)])
+def test_errstate_reaches_into_numpys_own_source(function):
+    def f(x):
+        with np.errstate(invalid="raise"):
+            return function(x)
+
+    for call in (f, zy.compile(f)):
+        with pytest.raises(FloatingPointError, match="invalid value"):
+            call(np.full(3, np.inf))

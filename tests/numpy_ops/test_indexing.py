@@ -92,6 +92,7 @@ def test_the_length_of_a_slice_is_seen_inside_a_transform():
     assert_array_equal(zy.compile(slope)(np.ones(4), np.int64(1)), [0, 1, 1, 0])
 
 
+@pytest.mark.quick_code
 def test_what_a_mask_leaves_out_reaches_no_value_or_derivative():
     def loss(w, x):
         rows = np.isfinite(x).all(axis=1)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 from numpy import linalg as la
+from support.agreement import agrees
 from support.matrices import of_rank, positive_definite, random
 
 import zymase as zy
@@ -103,7 +104,7 @@ def test_single_precision_is_computed_in_double_as_in_numpy():
 
 
 def test_eig_of_a_real_matrix_has_numpys_dtype_or_is_refused():
-    a, eigvals = positive_definite(3), zy.jit(lambda a: la.eigvals(a))
+    a, eigvals = positive_definite(3), zy.jit(lambda a: la.eigvals(a), strict=True)
     if la.eigvals(a).dtype.kind == "c":
         np.testing.assert_allclose(eigvals(a), la.eigvals(a), strict=True)
     else:
@@ -111,12 +112,13 @@ def test_eig_of_a_real_matrix_has_numpys_dtype_or_is_refused():
             eigvals(a)
 
 
-def test_lstsq_of_low_rank_has_nan_residuals():
-    a, b = of_rank(2, 5, 3), random(5)
-    x, residuals, rank, _ = zy.jit(lambda a, b: la.lstsq(a, b))(a, b)
-    np.testing.assert_allclose(x, la.lstsq(a, b)[0])
-    assert rank == 2
-    assert np.isnan(residuals).all()
+@pytest.mark.filterwarnings("ignore::zymase.HostCallWarning")
+def test_lstsq_of_low_rank_has_no_residuals():
+    full = np.array([[1.0, 0], [1, 1], [1, 2]])
+    calls = [(a, np.array([1.0, 0, 2])) for a in (full, np.ones((3, 2)), full)]
+    agrees(lambda a, b: np.linalg.lstsq(a, b)[0], *calls, traces=1)
+    agrees(lambda a, b: np.linalg.lstsq(a, b)[1], *calls)
+    agrees(lambda a, b: len(np.linalg.lstsq(a, b)[1]), *calls)
 
 
 def test_lstsq_keeps_a_small_residual_when_ill_conditioned():
@@ -147,24 +149,29 @@ def test_a_simple_eigenvector_has_a_gradient_beside_repeated_ones():
 
 
 @ORDERS
+@pytest.mark.quick_code
 def test_pinv_and_lstsq_have_derivatives_at_repeated_singular_values(order):
     check_grads(lambda a: (la.pinv(a), la.lstsq(a, [1, 2, 4])[0]), (np.eye(3, 2),), order)
 
 
+@pytest.mark.quick_code
 def test_the_derivative_of_pinv_follows_its_cutoff():
     a = np.array([np.diag([1.0, 0.5, 0.2]) + random(3, 3) / 50, np.eye(3)])
     first_order(lambda a: la.pinv(a, rcond=0.3), a)
 
 
+@pytest.mark.quick_code
 def test_pinv_has_a_derivative_along_matrices_of_one_rank():
     first_order(lambda u, v: la.pinv(u @ v, rtol=1e-9), random(4, 2), random(2, 3))
 
 
+@pytest.mark.quick_code
 def test_qr_has_a_derivative_where_lapack_skips_a_reflection():
     first_order(lambda a: [x**2 for x in la.qr(a)], np.eye(3) + np.eye(3, k=1))
 
 
 @ORDERS
+@pytest.mark.quick_code
 def test_the_complement_in_a_full_svd_has_the_derivative_of_its_span(order):
     def projector(a):
         rest = la.svd(a).U[:, 2:]

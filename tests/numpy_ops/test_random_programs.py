@@ -2,7 +2,7 @@
 
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from support.array_programs import check_effects, check_gradients, check_together, write_program
+from support.programs.arrays import check_effects, check_gradients, check_together, write_program
 
 # A failure names the one program at fault, so there is nothing to shrink.
 batches = settings(phases=[Phase.generate], max_examples=2)

@@ -4,21 +4,25 @@ import pytest
 from support.numpy_cases import check_derivatives, check_errors, check_values, tables
 
 from zymase import tracing
+from zymase.tracing.registry import routes
+
+# Their values depend on which instructions XLA picks, so they always run as users run them.
+ROUNDED = ("ufuncs", "elementwise", "scipy_ops.special")
 
 
-def batches(size, choose, marks=()):
+def batches(size, choose, is_slow=False):
     for name, cases in tables().items():
         chosen = choose(cases)
+        marks = [pytest.mark.slow] if is_slow else []
+        marks += [pytest.mark.quick_code] if is_slow and name not in ROUNDED else []
         for start in range(0, len(chosen), size):
-            label = f"{name}-{'slow' if marks else 'quick'}{start // size}"
+            label = f"{name}-{'slow' if is_slow else 'quick'}{start // size}"
             yield pytest.param(chosen[start : start + size], id=label, marks=marks)
 
 
 def quick_and_slow(size, keep):
     yield from batches(size, lambda cases: [c for c in cases if not c.slow and keep(c)])
-    yield from batches(
-        size, lambda cases: [c for c in cases if c.slow and keep(c)], [pytest.mark.slow]
-    )
+    yield from batches(size, lambda cases: [c for c in cases if c.slow and keep(c)], is_slow=True)
 
 
 def one_for_each_function(cases):
@@ -41,13 +45,15 @@ def test_errors_are_numpys(cases):
 
 
 @pytest.mark.parametrize(
-    "cases", [*batches(20, one_for_each_function), *batches(20, the_others, [pytest.mark.slow])]
+    "cases", [*batches(20, one_for_each_function), *batches(20, the_others, is_slow=True)]
 )
+@pytest.mark.quick_code
 def test_first_derivatives(cases):
     check_derivatives(cases, order=1)
 
 
-@pytest.mark.parametrize("cases", list(batches(12, one_for_each_function, [pytest.mark.slow])))
+@pytest.mark.parametrize("cases", list(batches(12, one_for_each_function, is_slow=True)))
+@pytest.mark.quick_code
 def test_second_derivatives(cases):
     """Reverse rules are transposed forward ones, and each rule has its own test of all nestings."""
     check_derivatives(cases, order=2, modes=("reverse",))
@@ -55,7 +61,8 @@ def test_second_derivatives(cases):
 
 def test_every_implementation_has_a_case():
     tested = {c.function for cases in tables().values() for c in cases if not c.raises}
-    names = (tracing.name_of(f) for f in tracing.IMPLEMENTATIONS if f not in tested)
+    implemented = (route.function for route in routes() if route.implementation)
+    names = (tracing.name_of(f) for f in implemented if f not in tested)
     # Distributions register as they are used, and `test_distributions.py` has their cases.
     untested = sorted(name for name in names if not name.startswith("scipy.stats."))
     assert not untested, " ".join(untested)

@@ -1,8 +1,12 @@
+import copy
 import dataclasses
+import pickle
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
+from scipy import optimize
 
 import zymase as zy
 from zymase import nn, optim
@@ -42,6 +46,34 @@ def test_fields_may_be_marked_where_they_are_assigned():
 
     assert list(nn.parameters(Model())) == ["inner.weight"]
     assert list(nn.arrays(Model())) == ["mean", "inner.weight"]
+
+
+AT_THE_PROMPT = """
+class Model:
+    {declaration}
+    def __init__(self):
+        self.a = self.b = np.ones(1)
+        self.c, self.d = np.ones(1), (np.ones(1) + 1)
+        self.e: np.ndarray = np.ones(1)
+        self.mean: nn.State[np.ndarray] = np.ones(1)
+"""
+
+
+def test_a_mark_that_cannot_be_read_is_refused_and_one_in_any_method_is_read():
+    def model(declaration):
+        exec(AT_THE_PROMPT.format(declaration=declaration), scope := {"np": np, "nn": nn})
+        return scope["Model"]()
+
+    with pytest.raises(zy.ArgumentError, match=r"`mean: nn.State\[np.ndarray\]`"):
+        optim.SGD(model(""))
+    assert list(nn.parameters(model("mean: nn.State[np.ndarray]"))) == ["a", "c", "d", "e"]
+
+    class Reset:
+        def reset(self):
+            self.mean: nn.State[np.ndarray] = np.ones(1)
+            return self
+
+    assert nn.parameters(Reset().reset()) == {}
 
 
 def test_adam_takes_steps_of_its_rate_and_a_tied_weight_moves_once():
@@ -114,6 +146,128 @@ def test_a_schedule_is_any_function_of_the_step():
     assert (x[0], opt.lr, step.cache_info().traces) == (-2.5, 0.25, 1)
     rates = optim.warmup(optim.cosine(4.0, 2, final=2.0), 2)(np.arange(6))
     np.testing.assert_allclose(rates, [2, 4, 4, 3, 2, 2])
+
+
+def halve(opt):
+    opt.lr *= 0.5
+
+
+def halve_in_full(opt):
+    opt.lr = max(0.5 * opt.lr, 0.0)
+
+
+@pytest.mark.parametrize("change", [halve, halve_in_full, zy.jit(halve)])
+def test_a_rate_that_is_computed_from_itself_scales_the_schedule(change):
+    x = np.zeros(1)
+    opt, rates = optim.SGD(x, np.sqrt), []  # The rate starts at 0.
+    for step in range(5):
+        if step in (0, 4):
+            change(opt)
+        before = x[0]
+        opt.update(x, np.ones(1))
+        rates.append(before - x[0])
+    np.testing.assert_allclose(rates, np.sqrt(range(5)) / [2, 2, 2, 2, 4])
+    opt.lr = 3.0
+    opt.update(x, np.ones(1))
+    assert opt.lr == 3 and type(opt.lr) is float
+    opt.lr = np.square
+    assert opt.lr == 36
+
+
+def test_every_assignment_takes_effect():
+    model = {"body": {"w": np.zeros(1)}, "head": np.zeros(1)}
+    opt, grads = optim.SGD(model, 1.0, trainable="head"), zy.tree_map(np.ones_like, model)
+    step = zy.jit(lambda model, opt: opt.update(model, grads))
+
+    def after(**settings):
+        for name, value in settings.items():
+            setattr(opt, name, value)
+        step(model, opt)
+        return [model["body"]["w"][0], model["head"][0]]
+
+    assert after() == [0, -1] and opt.frozen == {"body.w"}
+    assert after(frozen=[model["head"]]) == [-1, -1] and opt.trainable == {"body.w"}
+    assert after(trainable=None, no_decay=["bo*"], weight_decay=1.0) == [-2, -1]
+    assert after(momentum=0.5, weight_decay=0.0) == [-3, -2]
+    assert after() == [-4.5, -3.5]
+    with pytest.raises(zy.ArgumentError, match="'tail', which matches no array"):
+        opt.frozen = ["tail"]
+    with pytest.raises(zy.ArgumentError, match="give a name"):
+        copy.deepcopy(opt).frozen = [model["head"]]
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_a_thawed_parameter_starts_afresh_and_its_state_loads_anywhere(is_copied, tmp_path):
+    def start():
+        model = zy.to_device({"a": np.zeros(1), "b": np.zeros(1)})
+        return model, optim.Adam(model, 0.5, eps=0.0, frozen=["b"])
+
+    (model, opt), grads = start(), {"a": np.ones(1), "b": np.full(1, 7.0)}
+    for _ in range(3):
+        opt.update(model, grads)
+    opt = pickle.loads(pickle.dumps(opt)) if is_copied else opt
+    opt.frozen = []
+    opt.update(model, grads)
+    np.testing.assert_allclose([model["a"].item(), model["b"].item()], [-2, -0.5])
+    nn.save(opt, tmp_path / "opt")
+    loaded = nn.load(start()[1], tmp_path / "opt")
+    np.testing.assert_equal(*(zy.to_host(nn.arrays(x)) for x in (loaded, opt)))
+
+
+def test_an_optimiser_that_release_0_1_0_pickled_goes_on():
+    stored = Path(__file__).parents[1] / "train" / "artifacts" / "fit-0.1.0.pickle"
+    model, opt = pickle.loads(stored.read_bytes())
+    assert opt.lr == pytest.approx(0.05 + 0.05 * np.cos(np.pi * 6 / 20))
+    before, rate = model[0].bias.copy(), opt.lr
+    opt.frozen = []
+    opt.update(model, zy.tree_map(np.ones_like, model))
+    assert opt.steps == 7 and np.all(model[0].bias < before - rate / 4)
+
+
+def test_lion_follows_its_paper():
+    rng = np.random.default_rng(0)
+    x, mean = rng.normal(size=5), 0
+    opt, expected = optim.Lion(x, 0.1, weight_decay=0.3), x.copy()
+    for gradient in rng.normal(size=(10, 5)):
+        opt.update(x, gradient)
+        expected -= 0.1 * (np.sign(0.9 * mean + 0.1 * gradient) + 0.3 * expected)
+        mean = 0.99 * mean + 0.01 * gradient
+    np.testing.assert_allclose(x, expected)
+
+
+def test_muon_maps_the_singular_values_of_matrices_and_gives_adamw_the_rest():
+    rng = np.random.default_rng(0)
+    model = {"kernel": np.ones((2, 2, 9)), "tall": np.ones((5, 2)), "bias": np.ones(2)}
+    grads = zy.tree_map(lambda x: rng.normal(size=x.shape), model)
+    optim.Muon(model, 0.5).update(model, grads)
+    for name, gain in (("kernel", 1.5), ("tall", 1)):
+        u, s, vh = np.linalg.svd(grads[name].reshape(-1, grads[name].shape[-1]), False)
+        s /= np.linalg.norm(s)
+        for _ in range(5):
+            s = 3.4445 * s - 4.775 * s**3 + 2.0315 * s**5
+        np.testing.assert_allclose(model[name].ravel(), 0.95 - 0.5 * gain * (u * s @ vh).ravel())
+    np.testing.assert_allclose(model["bias"], 0.95 - 0.5 * np.sign(grads["bias"]), rtol=1e-6)
+
+
+def test_lbfgs_finds_the_end_of_rosenbrocks_valley():
+    def loss(model, a):
+        x = model["x"]
+        return np.sum(a * (x[1:] - x[:-1] ** 2) ** 2 + (model["one"] - x[:-1]) ** 2)
+
+    start = np.array([-1.2, 1.0, 0.5])
+    model = {"x": start.copy(), "one": np.ones(())}
+    opt = optim.LBFGS(model, history_size=5, frozen=["one"])
+    assert opt.minimize(model, loss, 100.0, max_iter=200) < 1e-14
+    np.testing.assert_allclose(model["x"], 1, atol=1e-6)
+    theirs = optimize.minimize(optimize.rosen, start, jac=optimize.rosen_der, method="L-BFGS-B")
+    assert opt.steps < 2 * theirs.nit
+
+
+@pytest.mark.parametrize(("dtype", "unit"), [(np.float32, 1e20), (np.float64, 1e200)])
+def test_clipping_survives_squares_that_overflow(dtype, unit):
+    grads = [np.array([3 * unit], dtype), np.array([4 * unit], dtype)]
+    np.testing.assert_allclose(optim.clip_grad_norm(grads, 1.0), 5 * unit, rtol=1e-6)
+    np.testing.assert_allclose(np.ravel(grads), [0.6, 0.8], rtol=1e-6)
 
 
 def test_whole_runs_compile_and_differentiate():

@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from support.texts import function, main, one_op, spelled
+from support.ir.texts import function, main, one_op, spelled
 
 import zymase as zy
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 import scipy.special
-from support.modules import run
-from support.texts import main, one_op
+from support.ir.modules import run
+from support.ir.texts import main, one_op
 
 from zymase import hlo
 from zymase.errors import ModuleError

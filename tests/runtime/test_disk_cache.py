@@ -89,7 +89,7 @@ def test_another_constant_is_another_entry(folder):
         mock.patch("jaxlib.__version__", "0.0.1"),
         mock.patch.object(executable, "processor", lambda: "another"),
         mock.patch.dict(os.environ, XLA_FLAGS="--xla_cpu_enable_fast_math=false"),
-        mock.patch("zymase.passes.lowering.compiler_options", lambda *_: {}),
+        mock.patch("zymase.backends.options.compiler_options", lambda *_: {}),
     ],
     ids=["jaxlib", "processor", "flags", "options"],
 )
@@ -214,3 +214,14 @@ runpy.run_path({disk_cache.__file__!r})["write"](b"key", b"new")
     disk_cache._room.clear()
     disk_cache.write(b"other", b"")
     assert not draft.exists()
+
+
+@posix_only
+def test_an_entry_replaces_a_link_and_leaves_its_target(folder, tmp_path_factory):
+    disk_cache.write(b"key", b"old")
+    (entry,), other = folder.iterdir(), tmp_path_factory.mktemp("elsewhere") / "other"
+    other.write_text("kept")
+    entry.unlink()
+    entry.symlink_to(other)
+    disk_cache.write(b"key", b"new")
+    assert (disk_cache.read(b"key"), other.read_text()) == (b"new", "kept")

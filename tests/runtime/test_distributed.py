@@ -14,7 +14,7 @@ import pytest
 from support.sharded_training import train_step, training_data
 
 import zymase as zy
-from zymase.runtime import roll_call
+from zymase.runtime import rendezvous
 
 PEER_SECONDS = 10
 START = """
@@ -142,7 +142,7 @@ def test_losing_process_0_ends_the_others():
 def test_processes_that_disagree_all_hear_of_it(peers, message):
     address = free_address()
     with ThreadPoolExecutor() as pool:
-        calls = [pool.submit(roll_call.hold, address, address, *p, 30) for p in [(3, 0), *peers]]
+        calls = [pool.submit(rendezvous.meet, address, address, *p, 30) for p in [(3, 0), *peers]]
     assert all(message in str(call.exception()) for call in calls)
 
 
@@ -185,11 +185,19 @@ def test_bad_input(args, error, message):
     assert (zy.distributed.process_index(), zy.distributed.process_count()) == (0, 1)
 
 
+def test_a_demand_for_secure_channels_is_not_ignored():
+    script = f"import zymase; zymase.distributed.initialize({free_address()!r}, 1, 0)"
+    env = {**os.environ, "JAX_DISTRIBUTED_VERIFY_SECURE_CREDENTIALS": "1"}
+    done = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+    assert done.returncode == 1 and "ask for secure channels" in done.stderr
+
+
 def test_a_launcher_gives_the_numbers(monkeypatch):
     joined, address = [], free_address()
-    monkeypatch.setattr("zymase.runtime.processes.join", joined.append)
+    monkeypatch.setattr("zymase.runtime.cluster.join", joined.append)
     for name, value in {"SLURM_NTASKS": "8", "SLURM_PROCID": "5", "SLURM_LOCALID": "1"}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     zy.distributed.initialize(address)
-    assert joined[0][:5] == (address, address, 8, 5, [1])
+    zy.distributed.initialize(address, 8, 5)
+    assert joined[0][:5] == joined[1][:5] == (address, address, 8, 5, [1])

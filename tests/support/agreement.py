@@ -49,6 +49,17 @@ def agrees(f, *calls, traces=None):
     return compiled
 
 
+def is_left_to_python(f, *calls, because):
+    """No one trace can express `f`. It agrees at the price of a warning, unless that is strict."""
+    with pytest.raises(zy.TraceError, match=because) as caught:
+        zy.jit(f, strict=True)(*(args := copy.deepcopy(calls[0])))
+    assert_same(args, calls[0])
+    with pytest.warns(zy.HostCallWarning) as warned:
+        agrees(f, *calls)
+    assert str(caught.value).partition("\n")[0] in str(warned[0].message)
+    return caught.value
+
+
 def central_differences(f, x, step=1e-6):
     """The gradient of the plain function `f` of one float64 array."""
     x = np.array(x, float)

@@ -11,7 +11,7 @@ import scipy.special
 
 import zymase as zy
 
-ARTIFACTS = Path(__file__).parents[1] / "export" / "artifacts"
+ARTIFACTS = Path(__file__).parents[1] / "jitting" / "export" / "artifacts"
 ARGUMENTS = (
     np.array([[2.0, 0.3, -0.4], [0.1, 1.5, 0.2], [-0.6, 0.5, 3.0]]),
     np.array([0.7, -1.1, 0.4]),

@@ -19,7 +19,6 @@ import pkgutil
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
-from unittest import mock
 
 import ml_dtypes
 import numpy as np
@@ -81,7 +80,7 @@ class weak(NamedTuple):
 @dataclasses.dataclass(frozen=True, eq=False)
 class Case:
     function: Any
-    """The key of `tracing.IMPLEMENTATIONS` that this case must reach."""
+    """The function whose implementation this case must reach."""
     args: tuple
     kwargs: dict
     via: Callable | None = None
@@ -126,9 +125,7 @@ class Case:
 
     def run_traced(self, arrays):
         """Fails if NumPy answers in our place, since it would be compared with itself."""
-        for load in tracing.LOADERS:
-            load(self.function)
-        original = tracing.IMPLEMENTATIONS[self.function]
+        original = tracing.implementation_of(self.function)
         calls = []
 
         @functools.wraps(original)
@@ -136,8 +133,11 @@ class Case:
             calls.append(args)
             return original.__call__(*args, **kwargs)  # A plain call would be dispatched again.
 
-        with mock.patch.dict(tracing.IMPLEMENTATIONS, {self.function: spy}):
+        tracing.register(self.function, implementation=spy)
+        try:
             result = self.run(arrays)
+        finally:
+            tracing.register(self.function, implementation=original)
         assert calls, "the implementation was not reached"
         return result
 
@@ -203,9 +203,11 @@ def tables():
     """The cases of each table, by its name."""
     package = importlib.import_module("support.tables")
     found = {}
-    for module in pkgutil.iter_modules(package.__path__):
-        _random.seed(0)
-        found[module.name] = list(importlib.import_module(f"support.tables.{module.name}").cases())
+    for module in pkgutil.walk_packages(package.__path__, "support.tables."):
+        if not module.ispkg:
+            _random.seed(0)
+            name = module.name.removeprefix("support.tables.")
+            found[name] = list(importlib.import_module(module.name).cases())
     return found
 
 

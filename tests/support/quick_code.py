@@ -5,14 +5,14 @@ Our own passes and XLA's rewrites of the program run as usual.
 
 from unittest import mock
 
-from zymase.passes import lowering
+from zymase.backends import options
 
 _OPTIONS = {
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
-_usual_options = lowering.compiler_options
+_usual_options = options.compiler_options
 
 
 def _options(function, target):
@@ -23,4 +23,4 @@ def _options(function, target):
 
 
 def quick_code():
-    return mock.patch.object(lowering, "compiler_options", _options)
+    return mock.patch.object(options, "compiler_options", _options)

@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from zymase.passes.lowering.windows.geometry import FIXED, Slide
+from zymase.backends.geometry import FIXED, Slide
 
 
 def read_by_taps(shape, window):

@@ -138,6 +138,17 @@ def test_a_diverging_fit_stops_and_keeps_its_checkpoint(tmp_path):
         ({"data": (np.ones((3, 4)), np.ones(2))}, r"\(3, 4\), \(2,\)"),
         ({"data": (np.ones((0, 4)), np.ones(0))}, "not empty"),
         ({"data": (np.ones((2, 4)), [0, 1])}, "np.asarray"),
+        ({"data": (problem(), problem())}, "two batches"),
+        ({"data": [(*problem(), np.ones(50))] * 3}, r"\(\(ids, mask\), labels\)"),
+        ({"data": [{"x": np.ones(1), "y": np.ones(1)}] * 2}, "not a dict"),
+        ({"data": list(zip(*problem(), strict=True))}, "np.asarray"),
+        ({"data": []}, "no batches"),
+        ({"data": iter([problem()]), "epochs": 2}, r"list\(\)"),
+        ({"data": [problem()] * 3, "shuffle": True}, "in the loader"),
+        ({"data": [problem()] * 3, "batch_size": 8}, "batches of 50"),
+        ({"data": (problem()[0], np.full((50, 2), 3.0))}, "nn.mse"),
+        ({"mesh": "data"}, "must be a Mesh"),
+        ({"accumulate": 0}, "at least 1"),
         ({"batch_size": 0}, "at least 1"),
         ({"batch_size": 64, "drop_last": True}, "no batch"),
         ({"checkpoint_every": 5}, "needs a path"),
@@ -162,6 +173,23 @@ def test_bfloat16_computes_in_it_and_keeps_float32_parameters_and_state():
         assert value.dtype == np.float32 and 0 < abs(value.item() / expected.item() - 1) < 0.03
     assert {x.dtype for x in nn.parameters(model).values()} == {np.dtype(np.float32)}
     np.testing.assert_allclose(model[1].running_var, exact[1].running_var, rtol=0.02)
+
+
+def test_autocast_keeps_products_narrow_after_an_operand_has_been_widened():
+    rng = np.random.default_rng(0)
+    layers = nn.Dense(4, 4, rng=0), nn.Dense(4, 4, rng=1), nn.Conv(4, 2, (1,), rng=2)
+
+    def model(layers, x):
+        h = layers[0](x) / np.sqrt(4)
+        h = layers[1](h + np.linspace(0, 1, 4))
+        return layers[2](np.einsum("bti,ij->btj", h, np.eye(4)))
+
+    x, narrow = rng.normal(size=(2, 3, 4)).astype(np.float32), train.autocast(model)
+    text = str(zy.grad(lambda layers: narrow(layers, x).sum()).lower(layers))
+    products = re.findall(r"stablehlo.(?:dot_general|convolution).*", text)
+    assert len(products) >= 6 and not re.search("f32|f64", "".join(products))
+    np.testing.assert_allclose(narrow(layers, x), model(layers, x), atol=0.02)
+    assert train.autocast(lambda x: x / np.sqrt(x.shape[-1]))(x).dtype == np.float32
 
 
 def test_autocast_keeps_what_the_model_assigns():

@@ -7,6 +7,7 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
 from zymase.hlo.attributes import ConvDims, DotDims, GatherDims, ScatterDims, is_broadcast_scalar
 from zymase.hlo.builder import (
+    PRODUCTS,
     Body,
     Builder,
     Inliner,
@@ -21,9 +22,17 @@ from zymase.hlo.builder import (
     interpret,
     precision,
 )
-from zymase.hlo.control import (
+from zymase.hlo.context import private_module
+from zymase.hlo.formats.portable import artifact, text
+from zymase.hlo.formats.reader import load, parse
+from zymase.hlo.formats.source import read_limited
+from zymase.hlo.formats.writer import bytecode, stage, verify
+from zymase.hlo.graph import Block, Function, Op, Operand, Value, once_per_block
+from zymase.hlo.ops.control import (
+    BRANCHES,
     CALLBACK,
     CHECK,
+    CONTROL_FLOW,
     SCALE,
     STOP_GRADIENT,
     ErrorMaker,
@@ -33,11 +42,13 @@ from zymase.hlo.control import (
     composite,
     kernel_call,
     optimization_barrier,
+    repeat,
     row_major,
     stop_gradient,
+    tabulate,
     while_,
 )
-from zymase.hlo.elementwise import (
+from zymase.hlo.ops.elementwise import (
     ELEMENTWISE,
     abs_,
     add,
@@ -54,7 +65,6 @@ from zymase.hlo.elementwise import (
     constant,
     convert,
     cosine,
-    count_leading_zeros,
     divide,
     eq,
     exponential,
@@ -80,7 +90,6 @@ from zymase.hlo.elementwise import (
     power,
     real,
     remainder,
-    round_nearest_afz,
     round_nearest_even,
     rsqrt,
     select,
@@ -96,32 +105,40 @@ from zymase.hlo.elementwise import (
     xor,
     zeros_like,
 )
-from zymase.hlo.graph import Block, Function, Op, Operand, Value
-from zymase.hlo.movement import (
-    as_scalar,
+from zymase.hlo.ops.movement import (
+    PAD_KEYS,
+    SLICE_KEYS,
+    blank_stack,
     broadcast_in_dim,
     broadcast_to,
     concatenate,
+    dynamic_index,
     dynamic_slice,
+    dynamic_slice_axis,
+    dynamic_update_index,
     dynamic_update_slice,
+    edge_padding,
     gather,
     inverse_permutation,
     is_small_part,
+    kept_axes,
+    long_axes,
     move_axis,
     other_axes,
     pad,
     reshape,
+    resized,
     reverse,
     scalar_type,
     scatter,
     slice_,
     slice_axis,
     transpose,
+    with_rows,
 )
-from zymase.hlo.output import bytecode, isolated_module, stage, stage_failure, verify
-from zymase.hlo.portable import artifact, text
-from zymase.hlo.reader import load, parse
-from zymase.hlo.reductions import (
+from zymase.hlo.ops.reductions import (
+    COMBINERS,
+    WINDOW_KEYS,
     Combine,
     Padding,
     cholesky,
@@ -143,9 +160,8 @@ from zymase.hlo.reductions import (
     triangular_solve,
     window_count,
 )
-from zymase.hlo.sharding import SHARD, Split, partitioned, sharding_constraint
-from zymase.hlo.source import read_limited
-from zymase.hlo.timing import timed, timing
+from zymase.hlo.ops.sharding import SHARD, Split, partitioned, sharding_constraint
+from zymase.hlo.scopes import scoped, timed, timing
 from zymase.hlo.types import (
     BOOL,
     ELEMENT_NAMES,

@@ -13,12 +13,13 @@ from zymase.errors import SourceLine
 from zymase.hlo.attributes import encode
 from zymase.hlo.context import Context, current_context
 from zymase.hlo.graph import Block, Function, Op, Value
+from zymase.hlo.scopes import scoped
 from zymase.hlo.types import TensorType
 
 Body = Callable[..., Sequence[Value]]
 _NO_ATTRS: Mapping[str, Any] = {}
 _MAY_NAME_FUNCTIONS = frozenset({"composite", "custom_call", "func.call"})
-_PRODUCTS = frozenset({"dot_general", "convolution"})
+PRODUCTS = ("dot_general", "convolution")
 _precision: ContextVar[str | None] = ContextVar("zymase.hlo.precision", default=None)
 
 
@@ -126,7 +127,7 @@ class Builder:
     ) -> Op:
         context, block, line = self.context, self.block, self.line
         operands = [self.local(value) for value in operands]
-        if name in _PRODUCTS and (level := _precision.get()) and _has_no_precision(attrs):
+        if name in PRODUCTS and (level := _precision.get()) and _has_no_precision(attrs):
             attrs, encoded = {**attrs, "precision_config": [level] * 2}, None
         if encoded is None:
             symbol = self.symbols.name_of
@@ -216,14 +217,9 @@ def at_line(line: SourceLine | None) -> Iterator[None]:
         builder.line = previous
 
 
-@contextlib.contextmanager
-def precision(level: str | None) -> Iterator[None]:
+def precision(level: str | None) -> contextlib.AbstractContextManager[None]:
     """Give this precision to the products emitted inside that have none. None changes nothing."""
-    token = _precision.set(level or _precision.get())
-    try:
-        yield
-    finally:
-        _precision.reset(token)
+    return scoped(_precision, level or _precision.get())
 
 
 def _has_no_precision(attrs: Mapping[str, Any]) -> bool:
@@ -268,7 +264,7 @@ def copy(
     return builder.emit(
         op.name,
         inputs[: len(op.operands)],
-        [result.type for result in op.results] if types is None else types,
+        op.result_types if types is None else types,
         {**op.attrs, **changed_attrs},
         [region(block) for block in op.regions],
         op.host,
@@ -297,3 +293,6 @@ def interpret(
 def inline(block: Block, inputs: Sequence[Value]) -> list[Value]:
     """Copy the block's ops into the function being built, given values for `block.inputs`."""
     return interpret(block, inputs, lambda op, new_inputs: copy(op, new_inputs).results)
+
+
+Function.__call__ = lambda function, *args: inline(function.body, args)

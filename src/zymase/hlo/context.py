@@ -65,7 +65,7 @@ def _spelling(tensor: TensorType) -> str:
                 "float or complex dtype of at most 64 bits a component."
             )
         )
-    if tensor.size * tensor.dtype.itemsize > _MAX_BYTES_OF_A_TENSOR:
+    if tensor.nbytes > _MAX_BYTES_OF_A_TENSOR:
         raise located(ValueError(f"array is too big: {tensor} has over 2**63 bytes"))
     return f"tensor<{''.join(f'{n}x' for n in tensor.shape)}{ALL_ELEMENT_NAMES[tensor.dtype]}>"
 
@@ -93,7 +93,7 @@ def current_context() -> Context:
 
 
 def private_module(code: bytes) -> ir.Module:
-    """Parsed in a context that no other thread uses."""
+    """Parsed in a context that no other thread uses, for code that gives up the GIL."""
     context = _private.context = _usable(getattr(_private, "context", None))
     context.bytes_held += _BYTES_PER_MODULE + len(code)
     return ir.Module.parse(code, context.ir)

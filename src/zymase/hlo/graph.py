@@ -7,18 +7,20 @@ function never changes: a pass reads one and builds another.
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, TypeAlias, TypeVar
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, ClassVar, TypeAlias, TypeVar, TypeVarTuple
 
 from jaxlib.mlir import ir
 
-from zymase import hlo
 from zymase.errors import SourceLine
 from zymase.hlo.attributes import is_broadcast_scalar
 from zymase.hlo.types import Array, DType, Shape, TensorType
 
 _T = TypeVar("_T")
+_Ts = TypeVarTuple("_Ts")
 Operand: TypeAlias = "Value | complex"
+_Binary: TypeAlias = "Callable[[Value, Operand], Value]"
 
 
 class Value:
@@ -26,6 +28,26 @@ class Value:
 
     __slots__ = ("block", "dtype", "mlir", "op", "shape", "type")
     __array_ufunc__ = None  # A NumPy scalar on the left defers to our operators.
+
+    # These emit ops, so `ops/elementwise.py` defines them.
+    __neg__: ClassVar[Callable[[Value], Value]]
+    __invert__: ClassVar[Callable[[Value], Value]]
+    __add__: ClassVar[_Binary]
+    __radd__: ClassVar[_Binary]
+    __sub__: ClassVar[_Binary]
+    __rsub__: ClassVar[_Binary]
+    __mul__: ClassVar[_Binary]
+    __rmul__: ClassVar[_Binary]
+    __truediv__: ClassVar[_Binary]
+    __rtruediv__: ClassVar[_Binary]
+    __pow__: ClassVar[_Binary]
+    __and__: ClassVar[_Binary]
+    __or__: ClassVar[_Binary]
+    __xor__: ClassVar[_Binary]
+    __lt__: ClassVar[_Binary]
+    __le__: ClassVar[_Binary]
+    __gt__: ClassVar[_Binary]
+    __ge__: ClassVar[_Binary]
 
     def __init__(self, mlir: ir.Value, tensor: TensorType, block: Block, op: Op | None) -> None:
         self.mlir = mlir
@@ -44,9 +66,20 @@ class Value:
     def size(self) -> int:
         return self.type.size
 
+    @property
+    def nbytes(self) -> int:
+        return self.type.nbytes
+
     def made_by(self, *kinds: str) -> Op | None:
         """The defining op, if it is of one of these kinds."""
         return self.op if self.op is not None and self.op.kind in kinds else None
+
+    def before(self, *kinds: str) -> Value:
+        """What a chain of ops of these kinds made this value from, or else the value itself."""
+        value = self
+        while op := value.made_by(*kinds):
+            value = op.operands[0]
+        return value
 
     @property
     def constant(self) -> Array | None:
@@ -58,68 +91,11 @@ class Value:
     @property
     def splat(self) -> Any:
         """The one NumPy scalar that fills this value, or None if that is not evident."""
-        value = self
-        while op := value.made_by("broadcast_in_dim", "reshape", "transpose"):
-            value = op.operands[0]
-        contents = value.constant
+        contents = self.before("broadcast_in_dim", "reshape", "transpose").constant
         return contents.flat[0] if contents is not None and is_broadcast_scalar(contents) else None
 
     def __repr__(self) -> str:
         return f"<Value {self.type} of {self.op.kind if self.op else 'an argument'}>"
-
-    def __neg__(self) -> Value:
-        return hlo.negate(self)
-
-    def __invert__(self) -> Value:
-        return hlo.not_(self)
-
-    def __add__(self, other: Operand) -> Value:
-        return hlo.add(self, other)
-
-    def __radd__(self, other: Operand) -> Value:
-        return hlo.add(other, self)
-
-    def __sub__(self, other: Operand) -> Value:
-        return hlo.subtract(self, other)
-
-    def __rsub__(self, other: Operand) -> Value:
-        return hlo.subtract(other, self)
-
-    def __mul__(self, other: Operand) -> Value:
-        return hlo.multiply(self, other)
-
-    def __rmul__(self, other: Operand) -> Value:
-        return hlo.multiply(other, self)
-
-    def __truediv__(self, other: Operand) -> Value:
-        return hlo.divide(self, other)
-
-    def __rtruediv__(self, other: Operand) -> Value:
-        return hlo.divide(other, self)
-
-    def __pow__(self, other: Operand) -> Value:
-        return hlo.power(self, other)
-
-    def __and__(self, other: Operand) -> Value:
-        return hlo.and_(self, other)
-
-    def __or__(self, other: Operand) -> Value:
-        return hlo.or_(self, other)
-
-    def __xor__(self, other: Operand) -> Value:
-        return hlo.xor(self, other)
-
-    def __lt__(self, other: Operand) -> Value:
-        return hlo.compare(self, other, "LT")
-
-    def __le__(self, other: Operand) -> Value:
-        return hlo.compare(self, other, "LE")
-
-    def __gt__(self, other: Operand) -> Value:
-        return hlo.compare(self, other, "GT")
-
-    def __ge__(self, other: Operand) -> Value:
-        return hlo.compare(self, other, "GE")
 
 
 _EFFECTFUL = frozenset({"infeed", "outfeed", "send", "recv"})
@@ -183,6 +159,10 @@ class Op:
         return result
 
     @property
+    def result_types(self) -> list[TensorType]:
+        return [result.type for result in self.results]
+
+    @property
     def callee(self) -> Function | None:
         """The function that a call or a composite stands for."""
         if self.name == "composite":
@@ -190,9 +170,24 @@ class Op:
         return self.attrs["callee"] if self.name == "func.call" else None
 
     @property
+    def callee_body(self) -> Block:
+        assert self.callee is not None
+        return self.callee.body
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """A composite's own attributes."""
+        return dict(self.attrs.get("composite_attributes", {}))
+
+    @property
     def is_marker(self) -> bool:
         """Whether this is one of our own composites or custom calls."""
         return self.kind.startswith("@zymase.")
+
+    def walk(self) -> list[Op]:
+        """This op, and all those of its regions and its callee."""
+        blocks = [*self.regions, self.callee.body] if self.callee else self.regions
+        return [self, *(inner for block in blocks for inner in block.walk())]
 
     def captured_by(self, region: Block, per_input: Sequence[_T]) -> list[_T]:
         """From a list that parallels `inputs`, the entries for what `region` captures."""
@@ -217,10 +212,18 @@ class Block:
         """What passes have worked out about the finished block."""
 
     @functools.cached_property
+    def uses(self) -> Counter[Value]:
+        """How often each value is an input of one of the ops, or a result."""
+        return Counter([*(value for op in self.ops for value in op.inputs), *self.results])
+
+    @functools.cached_property
     def captures(self) -> list[Value]:
         """The values of enclosing blocks that this one uses."""
-        used = [*(value for op in self.ops for value in op.inputs), *self.results]
-        return list(dict.fromkeys(value for value in used if value.block is not self))
+        return [value for value in self.uses if value.block is not self]
+
+    def bind(self, values: Sequence[Value]) -> dict[Value, Value]:
+        """For each argument, the one of `values` that stands for it."""
+        return dict(zip(self.args, values, strict=True))
 
     @property
     def inputs(self) -> list[Value]:
@@ -242,10 +245,25 @@ class Block:
                 seen.update(inner)
 
 
+def once_per_block(analysis: Callable[[Block, *_Ts], _T]) -> Callable[[Block, *_Ts], _T]:
+    """Keeps what `analysis` finds for a finished block and hashable arguments in its memo."""
+
+    @functools.wraps(analysis)
+    def remembered(block: Block, *args: *_Ts) -> _T:
+        if (key := (analysis, *args)) not in block.memo:
+            block.memo[key] = analysis(block, *args)
+        found: _T = block.memo[key]
+        return found
+
+    return remembered
+
+
 class Function:
     """A `func.func`, in a module that also holds all that it calls."""
 
     body: Block
+    __call__: ClassVar[Callable[[Function, *tuple[Value, ...]], list[Value]]]
+    """Copies the body into the function being built. Takes all arguments, captures too."""
 
     def __init__(self, name: str, module: ir.Module) -> None:
         self.name = name
@@ -260,10 +278,6 @@ class Function:
     @property
     def result_types(self) -> list[TensorType]:
         return [value.type for value in self.body.results]
-
-    def __call__(self, *args: Value) -> list[Value]:
-        """Copy the body into the function being built. Takes all arguments, captures too."""
-        return hlo.inline(self.body, args)
 
     def __str__(self) -> str:
         return str(self.module)

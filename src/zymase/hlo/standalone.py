@@ -3,8 +3,6 @@
 It imports nothing of zymase, so that the child starts in a fraction of a second.
 """
 
-from __future__ import annotations
-
 import contextlib
 import re
 import signal

@@ -1,12 +1,12 @@
 """Tensor types, in NumPy's terms."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
+
+from zymase.dtypes import ELEMENT_NAMES as ELEMENT_NAMES
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -15,20 +15,6 @@ Array: TypeAlias = np.ndarray[Any, Any]
 BOOL: DType = np.dtype(np.bool_)
 INDEX: DType = np.dtype(np.int64)
 
-ELEMENT_NAMES: dict[DType, str] = {
-    BOOL: "i1",
-    **{np.dtype(f"int{bits}"): f"i{bits}" for bits in (8, 16, 32, 64)},
-    **{np.dtype(f"uint{bits}"): f"ui{bits}" for bits in (8, 16, 32, 64)},
-    **{np.dtype(f"float{bits}"): f"f{bits}" for bits in (16, 32, 64)},
-    np.dtype(ml_dtypes.bfloat16): "bf16",
-    **{
-        np.dtype(getattr(ml_dtypes, f"float8_{name.lower()}")): f"f8{name}"
-        for name in ("E3M4", "E4M3", "E4M3FN", "E4M3FNUZ", "E4M3B11FNUZ", "E5M2", "E5M2FNUZ")
-    },
-    np.dtype(np.complex64): "complex<f32>",
-    np.dtype(np.complex128): "complex<f64>",
-}
-"""The dtypes of the arrays that go in and out."""
 ALL_ELEMENT_NAMES: dict[DType, str] = {
     **ELEMENT_NAMES,
     **{np.dtype(getattr(ml_dtypes, f"int{bits}")): f"i{bits}" for bits in (2, 4)},
@@ -50,6 +36,10 @@ class TensorType(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     def __str__(self) -> str:
         return self.opaque or f"{self.dtype}[{', '.join(map(str, self.shape))}]"

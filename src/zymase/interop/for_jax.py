@@ -1,7 +1,5 @@
 """A kernel as a JAX primitive. Its derivatives are the same primitive, so they nest."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from itertools import compress
@@ -12,12 +10,12 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from zymase import hlo, runtime
+from zymase import backends, hlo, runtime
 from zymase.hlo import Array, Function, Value
 from zymase.interop.kernel import Mask, Operation
-from zymase.interop.staging import Arguments, Stager
-from zymase.passes import effects, lowering
-from zymase.passes.derivatives.registry import spread
+from zymase.interop.staging import bridged
+from zymase.passes import effects
+from zymase.passes.derivatives.tangents import spread
 from zymase.runtime import dlpack
 from zymase.runtime.executable import JAXLIB_VERSION
 from zymase.runtime.lapack import prepare_lapack
@@ -27,40 +25,43 @@ _PRIMITIVE = Primitive("zymase")
 _PRIMITIVE.multiple_results = True
 
 
-def bridged(f: Callable[..., Any]) -> Callable[..., Any]:
-    stage = Stager(f)
-
-    @functools.wraps(f, updated=())
-    def call(*args: Any, **kwargs: Any) -> Any:
-        arguments = Arguments(args, kwargs, jax.Array)
-        narrows = jax.dtypes.canonicalize_dtype(np.float64) != np.float64
-        staged = stage(arguments, runtime.find_one_device(None), narrows)
-        return staged.rebuilt(_PRIMITIVE.bind(*arguments.arrays, operation=staged.operation))
-
-    return call
+def to_jax(f: Callable[..., object]) -> Callable[..., Any]:
+    return bridged(f, jax.Array, _target, lambda op, *xs: _PRIMITIVE.bind(*xs, operation=op))
 
 
-def _result_types(*_: Any, operation: Operation) -> list[Any]:
+def _target(arrays: Sequence[jax.Array]) -> tuple[runtime.Device, bool]:
+    return runtime.find_one_device(None), jax.dtypes.canonicalize_dtype(np.float64) != np.float64
+
+
+def _result_types(*_: object, operation: Operation) -> list[Any]:
     return [jax.core.ShapedArray(t.shape, t.dtype) for t in operation.kernel.result_types]
 
 
-def _on_host(operation: Operation, *arrays: Any) -> tuple[Array, ...]:
+def _on_host(operation: Operation, *arrays: jax.Array) -> tuple[Array, ...]:
     device = runtime.find_one_device(None)
     buffers = [runtime.upload(np.asarray(x), device) for x in arrays]
     return tuple(map(runtime.snapshot, operation.run(buffers, device)))
 
 
-def _eagerly(*arrays: Any, operation: Operation) -> list[Any]:
+def _in_c_order(x: jax.Array) -> jax.Array:
+    """An executable reads a buffer as row-major, whatever layout JAX has given it."""
+    layout = x.format.layout
+    if layout is None or tuple(layout.major_to_minor) == tuple(range(x.ndim)):
+        return x
+    return jax.device_put(np.array(x, order="C"), x.sharding)
+
+
+def _eagerly(*arrays: jax.Array, operation: Operation) -> list[Any]:
     places = {place for x in arrays for place in jax.numpy.asarray(x).devices()}
     if len(places) != 1:
         return [*map(jax.numpy.array, _on_host(operation, *arrays))]
     (place,) = places
     device = next(device for device in runtime.devices(place.platform) if device._handle == place)
-    buffers = [dlpack.borrowed(jax.numpy.asarray(x), device) for x in arrays]
+    buffers = [dlpack.borrowed(_in_c_order(jax.numpy.asarray(x)), device) for x in arrays]
     return [*map(dlpack.given_away, operation.run(buffers, device))]
 
 
-def _jvp(primals: Sequence[Any], tangents: Sequence[Any], *, operation: Operation) -> Any:
+def _jvp(primals: Sequence[jax.Array], tangents: Sequence[Any], *, operation: Operation) -> Any:
     kernel, varied = operation.kernel, tuple(type(t) is not ad.Zero for t in tangents)
     results = _PRIMITIVE.bind(*primals, operation=operation)
     found = _PRIMITIVE.bind(
@@ -93,7 +94,7 @@ def _within(outer: Mask, inner: Mask) -> Mask:
     return tuple(flag and next(chosen) for flag in outer)
 
 
-def _batch(args: Sequence[Any], axes: Sequence[int | None], *, operation: Operation) -> Any:
+def _batch(args: Sequence[jax.Array], axes: Sequence[int | None], *, operation: Operation) -> Any:
     mapped = tuple(axis is not None for axis in axes)
     pairs = zip(args, axes, strict=True)
     moved = [x if axis is None else jax.numpy.moveaxis(x, axis, 0) for x, axis in pairs]
@@ -102,14 +103,14 @@ def _batch(args: Sequence[Any], axes: Sequence[int | None], *, operation: Operat
     return results, [0] * len(results)
 
 
-def _lower(platform: str, context: Any, *operands: Any, operation: Operation) -> Any:
+def _lower(platform: str, context: Any, *operands: object, operation: Operation) -> Any:
     """Put the kernel into JAX's module, or else call an executable of our own from there."""
-    kernel, target = operation.kernel, lowering.Target(platform, JAXLIB_VERSION)
+    kernel, target = operation.kernel, backends.Target(platform, JAXLIB_VERSION)
 
     def body(*args: Value) -> list[Value]:
         return kernel.function(*(hlo.constant(np.asarray(x)) for x in operation.hidden), *args)
 
-    function = lowering.lower(hlo.build(body, kernel.arg_types), target)
+    function = backends.lower(hlo.build(body, kernel.arg_types), target)
     if effects.effect_sites(function) or _meets_faulty_kernels(function, target):
         call = functools.partial(_on_host, operation)
         types = context.avals_in, context.avals_out
@@ -125,7 +126,7 @@ def _lower(platform: str, context: Any, *operands: Any, operation: Operation) ->
     return ir.Operation.create("func.call", types, operands, callee).results
 
 
-def _meets_faulty_kernels(function: Function, target: lowering.Target) -> bool:
+def _meets_faulty_kernels(function: Function, target: backends.Target) -> bool:
     """JAX lets XLA reduce with YNNPACK, which in these versions drops NaN and gives wrong sums."""
     return (target.platform == "cpu" and target.jaxlib_version < (0, 12, 1)) and any(
         op.name in ("reduce", "reduce_window") and op.operands[0].size >= _SMALLEST_FOR_YNNPACK

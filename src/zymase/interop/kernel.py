@@ -5,18 +5,35 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, TypeVar, TypeVarTuple
 
-from zymase import hlo, runtime
-from zymase.api.device_array import DeviceArray
-from zymase.api.transfer import to_device
+from zymase import hlo
 from zymase.hlo import Function, TensorType, Value
+from zymase.jitting.arrays.device_array import DeviceArray
+from zymase.jitting.arrays.transfer import to_device
+from zymase.jitting.program import Program
 from zymase.passes import derivatives
 from zymase.passes.batching import batch
+from zymase.passes.effects import without_implicit_effects
 from zymase.passes.simplify import simplify
 from zymase.runtime import Device, DeviceBuffer
+from zymase.tracing import without_retry
 
+_T = TypeVar("_T")
+_Ts = TypeVarTuple("_Ts")
 Mask = tuple[bool, ...]
+
+
+def _memoized(method: Callable[[Kernel, *_Ts], _T]) -> Callable[[Kernel, *_Ts], _T]:
+    """Keeps the results in the kernel, so that they are freed with it."""
+
+    def cached(self: Kernel, *args: *_Ts) -> _T:
+        results: dict[Hashable, _T] = self._derived.setdefault(method, {})
+        if args not in results:
+            results[args] = method(self, *args)
+        return results[args]
+
+    return cached
 
 
 class Kernel:
@@ -45,46 +62,44 @@ class Kernel:
     def function(self) -> Function:
         return simplify(hlo.build(self._body, [*self.hidden, *self.arg_types]))
 
-    def _once(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        if key not in self._derived:
-            self._derived[key] = make()
-        return self._derived[key]
+    @property
+    def _silent(self) -> Function:
+        """A derivative runs the function again, but its prints have happened."""
+        return without_implicit_effects(self.function)
 
     def _with_hidden(self, mask: Mask) -> list[bool]:
         return [False] * len(self.hidden) + list(mask)
 
-    def program(self, device: Device) -> runtime.Program:
-        return self._once(device, lambda: runtime.Program(self.function, device))  # type: ignore[no-any-return]
+    @_memoized
+    def program(self, device: Device) -> Program:
+        return Program(self.function, device)
 
+    @_memoized
     def tangent(self, varied: Mask) -> Kernel:
         """(arguments, tangents of the varied ones) -> tangents of the inexact results."""
 
         def body(*args: Value) -> list[Value]:
-            derivative = derivatives.forward(self.function, self._with_hidden(varied), self.inexact)
+            derivative = derivatives.forward(self._silent, self._with_hidden(varied), self.inexact)
             return derivative(*args)[len(self.result_types) :]
 
-        def make() -> Kernel:
-            types = [*self.arg_types, *compress(self.arg_types, varied)]
-            kernel = Kernel(body, self.hidden, types, [*compress(self.result_types, self.inexact)])
-            kernel.tangent_of = self, varied
-            return kernel
+        types = [*self.arg_types, *compress(self.arg_types, varied)]
+        kernel = Kernel(body, self.hidden, types, [*compress(self.result_types, self.inexact)])
+        kernel.tangent_of = self, varied
+        return kernel
 
-        return self._once(("tangent", varied), make)  # type: ignore[no-any-return]
-
+    @_memoized
     def pullback(self, varied: Mask, wanted: Mask) -> Kernel:
         """(arguments, cotangents of the wanted results) -> those of the varied arguments."""
 
         def body(*args: Value) -> list[Value]:
-            first, second = derivatives.reverse(self.function, self._with_hidden(varied), wanted)
+            first, second = derivatives.reverse(self._silent, self._with_hidden(varied), wanted)
             count = len(first.arg_types)
             return second(*args[count:], *first(*args[:count])[len(wanted) :])
 
-        def make() -> Kernel:
-            types = [*self.arg_types, *compress(self.result_types, wanted)]
-            return Kernel(body, self.hidden, types, [*compress(self.arg_types, varied)])
+        types = [*self.arg_types, *compress(self.result_types, wanted)]
+        return Kernel(body, self.hidden, types, [*compress(self.arg_types, varied)])
 
-        return self._once(("pullback", varied, wanted), make)  # type: ignore[no-any-return]
-
+    @_memoized
     def batched(self, size: int, mapped: Mask) -> Kernel:
         """Over a new first axis, which the mapped arguments and all results have."""
 
@@ -96,11 +111,8 @@ class Kernel:
             pairs = zip(results, self.result_types, strict=True)
             return [hlo.broadcast_to(y, widened(tensor).shape) for y, tensor in pairs]
 
-        def make() -> Kernel:
-            types = [widened(t) if m else t for t, m in zip(self.arg_types, mapped, strict=True)]
-            return Kernel(body, self.hidden, types, [*map(widened, self.result_types)])
-
-        return self._once(("batched", size, mapped), make)  # type: ignore[no-any-return]
+        types = [widened(t) if m else t for t, m in zip(self.arg_types, mapped, strict=True)]
+        return Kernel(body, self.hidden, types, [*map(widened, self.result_types)])
 
 
 class Operation:
@@ -116,7 +128,7 @@ class Operation:
         hidden = [x if x.device is device else to_device(x, device) for x in self.hidden]
         results, failure = self.kernel.program(device).run([*(x._read() for x in hidden), *buffers])
         if failure is not None:
-            raise failure
+            raise without_retry(failure)
         return results
 
     def __repr__(self) -> str:

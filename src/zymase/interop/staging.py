@@ -1,25 +1,24 @@
 """Traces a function for the shapes of another library's arrays, which may hold no values."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from zymase import hlo, syntax, tracing
-from zymase.api.compiled import internal
-from zymase.api.exchange import foreign_dtype
-from zymase.api.leaves import classify
-from zymase.api.transfer import to_device
-from zymase.errors import TraceError, located
+from zymase import frontend, hlo, tracing
+from zymase.errors import TraceError, hiding_our_frames, located
 from zymase.hlo import DType, Function, TensorType, Value
+from zymase.hlo.rewrite import needed_ops
 from zymase.interop.kernel import Kernel, Operation
-from zymase.passes.rewrite import needed_ops
+from zymase.jitting.arrays.exchange import foreign_dtype
+from zymase.jitting.arrays.transfer import to_device
+from zymase.jitting.compiled import internal, require_function
+from zymase.objects import Graph, Kind
 from zymase.runtime import Device
-from zymase.structure import Graph, Role
+from zymase.tracing.host import HostCalls
+from zymase.transforms.leaves import values_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,70 +30,57 @@ class _Slot:
     type: TensorType
 
 
-class Staged(NamedTuple):
-    operation: Operation
-    output: Any
-
-    def rebuilt(self, results: Sequence[Any]) -> Any:
-        return _filled(self.output, results)
-
-
-def _leaves_where(is_leaf: Callable[[Any], bool], root: Any) -> Graph:
-    return Graph(root, lambda x: Role.NUMBER if is_leaf(x) else None)
-
-
-def _filled(root: Any, arrays: Sequence[Any]) -> Any:
-    graph = _leaves_where(lambda x: type(x) is _Slot, root)
+def _filled(root: object, arrays: Sequence[object]) -> Any:
+    graph = Graph(root, lambda x: type(x) is _Slot)
     return graph.rebuild([arrays[leaf.obj.position] for leaf in graph.leaves])
 
 
-class Arguments:
-    """A call's arguments. `arrays` are those of the other library, wherever they stand."""
+def bridged(
+    f: Callable[..., object],
+    array_class: type,
+    target: Callable[[Sequence[Any]], tuple[Device, bool]],
+    apply: Callable[..., Sequence[object]],
+) -> Callable[..., Any]:
+    """`f` as a function of another library's arrays. Each call reads anew what `f` captures.
 
-    def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any], array_class: type) -> None:
+    `target(arrays)` gives the device, and whether results of 64 bits a component are narrowed to
+    32. `apply(operation, *arrays)` makes the call in that library.
+    """
+    require_function(f)
+    stage = internal(_stage)
+
+    @functools.wraps(f, updated=())
+    def call(*args: object, **kwargs: object) -> Any:
         if tracing.active_trace():
             message = "a bridged function cannot run in a compiled one. Call the NumPy function."
             raise located(TraceError(message))
-        self._graph = _leaves_where(lambda x: isinstance(x, array_class), (args, kwargs))
-        self.arrays = [leaf.obj for leaf in self._graph.leaves]
+        graph = Graph((args, kwargs), lambda x: isinstance(x, array_class), shared=Kind.NONE)
+        arrays = [leaf.obj for leaf in graph.leaves]
+        device, narrows = target(arrays)
+        types = (TensorType(tuple(x.shape), foreign_dtype(x)) for x in arrays)
+        slots = tuple(map(_Slot, range(len(arrays)), types))
+        kernel, hidden, output = stage(f, graph.rebuild(slots), slots, narrows, _array_on(device))
+        return _filled(output, apply(Operation(kernel, hidden), *arrays))
 
-    def with_slots(self) -> tuple[Any, Sequence[_Slot]]:
-        types = (TensorType(tuple(x.shape), foreign_dtype(x)) for x in self.arrays)
-        slots = tuple(map(_Slot, range(len(self.arrays)), types))
-        return self._graph.rebuild(slots), slots
-
-
-class Stager:
-    """Holds the traces of one function. Each call reads anew what the function captures."""
-
-    def __init__(self, f: Callable[..., Any]) -> None:
-        if not callable(f):
-            raise located(TypeError(f"expected a function, got {type(f).__name__}"))
-        self._f, self._stage = f, internal(_stage)
-
-    def __call__(self, arguments: Arguments, device: Device, narrows: bool = False) -> Staged:
-        """If it `narrows`, results of 64 bits a component are converted to 32."""
-        kernel, hidden, output = self._stage(
-            self._f, *arguments.with_slots(), narrows, _something_on(device)
-        )
-        return Staged(Operation(kernel, hidden), output)
+    return hiding_our_frames(call)
 
 
 @functools.cache
-def _something_on(device: Device) -> Any:
+def _array_on(device: Device) -> Any:
     """As an argument, this keeps a call's results on the device."""
     return to_device(np.zeros(()), device)
 
 
 def _stage(
-    f: Callable[..., Any], call: Any, slots: Sequence[_Slot], narrows: bool, _: Any
+    f: Callable[..., object], call: object, slots: Sequence[_Slot], narrows: bool, _: object
 ) -> tuple[Kernel, list[Any], Any]:
+    HostCalls.current().will_run = False  # The kernel runs in the other library's calls.
     with tracing.Trace() as trace:
         args = [trace.builder.argument(slot.type) for slot in slots]
         output, values = _traced(f, call, args, narrows)
         closure = trace.finish(values)
     function = hlo.verify(closure.function, "tracing")
-    closure.commit(_left_behind(function, len(args), len(values), len(closure.written)))
+    closure.commit(_side_results(function, len(args), len(values), len(closure.written)))
 
     def body(*inputs: Value) -> list[Value]:
         count = len(function.captures)
@@ -106,18 +92,14 @@ def _stage(
 
 
 def _traced(
-    f: Callable[..., Any], call: Any, values: Sequence[Value], narrows: bool
+    f: Callable[..., object], call: object, values: Sequence[Value], narrows: bool
 ) -> tuple[Any, list[Value]]:
     args, kwargs = _filled(call, [tracing.new_array(value) for value in values])
-    graph = Graph(syntax.callee(f)(*args, **kwargs), _classify_result)
-    results = [tracing.value_of(leaf.obj) for leaf in graph.leaves]
+    graph = Graph(frontend.callee(f)(*args, **kwargs), Kind.DATA | Kind.TRACED)
+    results = values_of(graph.leaves)
     if narrows:
         results = [hlo.convert(y, _narrowed(y.dtype)) for y in results]
     return graph.rebuild([_Slot(i, y.type) for i, y in enumerate(results)]), results
-
-
-def _classify_result(x: Any) -> Role | None:
-    return Role.NUMBER if isinstance(x, tracing.TracedScalar) else classify(x)
 
 
 def _narrowed(dtype: DType) -> DType:
@@ -125,7 +107,7 @@ def _narrowed(dtype: DType) -> DType:
     return np.dtype(f"{dtype.kind}{dtype.itemsize // 2}") if is_wide else dtype
 
 
-def _left_behind(
+def _side_results(
     function: Function, arg_count: int, count: int, written: int
 ) -> list[Value | None]:
     """Emit what the function stores elsewhere, as far as that needs no array of the call."""

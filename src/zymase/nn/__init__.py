@@ -19,7 +19,8 @@ from zymase.nn.activations import (
     tanh,
 )
 from zymase.nn.basic import Dense, Dropout, Embedding, Flatten
-from zymase.nn.checkpoints import load, save
+from zymase.nn.checkpoints.state import load, save
+from zymase.nn.checkpoints.tensor_files import CheckpointError
 from zymase.nn.layer import Chain, Layer, eval, train
 from zymase.nn.losses import (
     accuracy,
@@ -29,13 +30,12 @@ from zymase.nn.losses import (
     mae,
     mse,
 )
-from zymase.nn.multihead import MultiHeadAttention, attention
+from zymase.nn.multihead import KVCache, MultiHeadAttention, attention
 from zymase.nn.naming import State, arrays, parameters
 from zymase.nn.normalization import BatchNorm, GroupNorm, LayerNorm, RMSNorm
 from zymase.nn.recurrent import GRU, LSTM
 from zymase.nn.spatial import AvgPool, Conv, ConvTranspose, GlobalAvgPool, MaxPool
 from zymase.nn.summaries import summary
-from zymase.nn.tensor_files import CheckpointError
 from zymase.nn.windows import avg_pool, conv, conv_transpose, max_pool
 
 __all__ = [
@@ -53,6 +53,7 @@ __all__ = [
     "Flatten",
     "GlobalAvgPool",
     "GroupNorm",
+    "KVCache",
     "Layer",
     "LayerNorm",
     "MaxPool",

@@ -1,30 +1,34 @@
 """`Dense`, `Embedding`, `Flatten` and `Dropout`."""
 
-from __future__ import annotations
-
+import copy
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zymase import tracing
-from zymase.api.derivatives import stop_gradient
-from zymase.api.transfer import to_host
-from zymase.api.validation import refuse
 from zymase.errors import located
+from zymase.hlo import Array
+from zymase.jitting.arrays.transfer import to_host
 from zymase.nn import init
-from zymase.nn.layer import Function, Layer, activated, optional_activation
+from zymase.nn.arguments import float_dtype, fraction, size, source_of
+from zymase.nn.layer import Layer, activated, optional_activation
 from zymase.nn.naming import State
-from zymase.nn.operands import affine, array, cast, floats, fraction, size, with_features
-from zymase.nn.sources import float_dtype, source_of
-from zymase.numpy_ops.models import axis_index
+from zymase.nn.operands import affine, array, cast, floats, with_features
+from zymase.numpy_ops.common.arguments import axis_index
+from zymase.objects import Static
 from zymase.random import Generator, default_rng
-from zymase.structure import Static
+from zymase.random.generator import Seed, initial_state
+from zymase.tracing import Operand
+from zymase.tracing.validation import refuse
+from zymase.transforms.derivatives import stop_gradient
+from zymase.transforms.signatures import Function
 
 
 def initial(
-    given: Function | None, shape: tuple[int, ...], fan_in: int, rng: Any, dtype: Any
-) -> Any:
+    given: Function | None, shape: tuple[int, ...], fan_in: int, rng: Seed, dtype: DTypeLike
+) -> Array:
     """What the initialiser gives, or else PyTorch's default."""
     if given is None:
         return init.uniform(shape, 1 / math.sqrt(fan_in), rng=rng, dtype=dtype)
@@ -44,8 +48,8 @@ class Dense(Layer):
         activation: Function | None = None,
         *,
         bias: bool = True,
-        rng: Any = None,
-        dtype: Any = np.float32,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float32,
         weight_init: Function | None = None,
         bias_init: Function | None = None,
     ) -> None:
@@ -63,7 +67,7 @@ class Dense(Layer):
     def out_features(self) -> int:
         return int(self.weight.shape[1])
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Operand) -> Array:
         x = with_features(self, x, self.in_features)
         return activated(self.activation, affine(x, self.weight, self.bias))
 
@@ -79,8 +83,8 @@ class Embedding(Layer):
         embedding_dim: int,
         *,
         padding_idx: int | None = None,
-        rng: Any = None,
-        dtype: Any = np.float32,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float32,
         weight_init: Function = init.normal,
     ) -> None:
         shape = size("num_embeddings", num_embeddings), size("embedding_dim", embedding_dim)
@@ -97,13 +101,13 @@ class Embedding(Layer):
     def embedding_dim(self) -> int:
         return int(self.weight.shape[1])
 
-    def __call__(self, indices: Any) -> Any:
+    def __call__(self, indices: Operand) -> Array:
         indices, count = array(indices), self.num_embeddings
         if indices.dtype.kind not in "iu":
             raise located(TypeError(f"Embedding takes integers, not {indices.dtype}"))
         message = f"index {{}} is out of bounds for an Embedding of {count} rows"
         refuse((indices < 0) | (indices >= count), IndexError, message, indices)
-        rows = tracing.traced_call(np.take, self.weight, indices, 0, mode="clip")
+        rows: Array = tracing.traced_call(np.take, self.weight, indices, 0, mode="clip")
         if self.padding_idx is None:
             return rows
         return np.where((indices == self.padding_idx)[..., None], stop_gradient(rows), rows)
@@ -118,7 +122,7 @@ class Flatten(Layer):
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         self.start_dim, self.end_dim = start_dim, end_dim
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Operand) -> Array:
         x = array(x)
         start, end = axis_index(self.start_dim, x.ndim), axis_index(self.end_dim, x.ndim) + 1
         if start >= end:
@@ -130,16 +134,31 @@ class Dropout(Layer):
     """While training, zeroes each element with probability `rate` and scales up the others.
 
     It draws from a generator of its own, which `rng` seeds and which is saved with the model.
+    Without a seed, each `copy.deepcopy` of it draws different masks.
     """
 
     rate: Static[float]
     rng: State[Generator]
+    _is_seeded: Static[bool] = True
 
-    def __init__(self, rate: float = 0.5, *, rng: Any = None) -> None:
+    def __init__(self, rate: float = 0.5, *, rng: Seed = None) -> None:
         self.rate = fraction("rate", rate)
         self.rng = to_host(default_rng(source_of(rng).integers(2**63)))
+        self._is_seeded = rng is not None
 
-    def __call__(self, x: Any) -> Any:
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        new = memo[id(self)] = object.__new__(type(self))
+        vars(new).update(copy.deepcopy(vars(self), memo))
+        if self._is_seeded or not isinstance(self.rng, Generator):
+            return new
+        if tracing.active_trace():  # Fresh entropy would be a constant of the trace.
+            new.rng.state[...] = self.rng.spawn(1)[0].state
+        else:
+            for index in np.ndindex(new.rng.state.shape[:-1]):  # An ensemble has several.
+                new.rng.state[index] = initial_state(None)
+        return new
+
+    def __call__(self, x: Operand) -> Array:
         x = array(x)
         if not self.training or self.rate == 0:
             return x

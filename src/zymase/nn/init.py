@@ -4,17 +4,18 @@ Each takes the shape, and as keywords `dtype` and `rng`: a generator of NumPy or
 seed. Without one the numbers differ from run to run.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zymase import tracing
-from zymase.errors import located
-from zymase.nn.sources import float_dtype, source_of
+from zymase.errors import hiding_our_frames, located
+from zymase.hlo import Array
+from zymase.nn.arguments import float_dtype, source_of
+from zymase.nn.operands import array, cast
+from zymase.random.generator import Seed
 
 __all__ = [
     "kaiming_normal",
@@ -32,24 +33,32 @@ _Shape = Sequence[int]
 _RELU_GAIN = math.sqrt(2)
 
 
-def zeros(shape: _Shape, *, rng: Any = None, dtype: Any = np.float32) -> Any:
+@hiding_our_frames
+def zeros(shape: _Shape, *, rng: Seed = None, dtype: DTypeLike = np.float32) -> Array:
     """All zeros."""
-    return tracing.traced_call(np.zeros, shape, float_dtype(dtype))
+    return array(tracing.traced_call(np.zeros, shape, float_dtype(dtype)))
 
 
-def ones(shape: _Shape, *, rng: Any = None, dtype: Any = np.float32) -> Any:
+@hiding_our_frames
+def ones(shape: _Shape, *, rng: Seed = None, dtype: DTypeLike = np.float32) -> Array:
     """All ones."""
-    return tracing.traced_call(np.ones, shape, float_dtype(dtype))
+    return array(tracing.traced_call(np.ones, shape, float_dtype(dtype)))
 
 
-def uniform(shape: _Shape, bound: float = 1.0, *, rng: Any = None, dtype: Any = np.float32) -> Any:
+@hiding_our_frames
+def uniform(
+    shape: _Shape, bound: float = 1.0, *, rng: Seed = None, dtype: DTypeLike = np.float32
+) -> Array:
     """Uniform between `-bound` and `bound`."""
-    return source_of(rng).uniform(-bound, bound, shape).astype(float_dtype(dtype))
+    return cast(source_of(rng).uniform(-bound, bound, shape), float_dtype(dtype))
 
 
-def normal(shape: _Shape, std: float = 1.0, *, rng: Any = None, dtype: Any = np.float32) -> Any:
+@hiding_our_frames
+def normal(
+    shape: _Shape, std: float = 1.0, *, rng: Seed = None, dtype: DTypeLike = np.float32
+) -> Array:
     """Normal, with mean 0."""
-    return source_of(rng).normal(0.0, std, shape).astype(float_dtype(dtype))
+    return cast(source_of(rng).normal(0.0, std, shape), float_dtype(dtype))
 
 
 def _fans(shape: _Shape) -> tuple[int, int]:
@@ -59,40 +68,46 @@ def _fans(shape: _Shape) -> tuple[int, int]:
     return math.prod(shape[:-1]), math.prod(shape[:-2]) * shape[-1]
 
 
+@hiding_our_frames
 def kaiming_normal(
-    shape: _Shape, gain: float = _RELU_GAIN, *, rng: Any = None, dtype: Any = np.float32
-) -> Any:
+    shape: _Shape, gain: float = _RELU_GAIN, *, rng: Seed = None, dtype: DTypeLike = np.float32
+) -> Array:
     """Variance `gain ** 2 / fan_in` (He et al., 2015). The default gain suits `relu`."""
     return normal(shape, gain / math.sqrt(_fans(shape)[0]), rng=rng, dtype=dtype)
 
 
+@hiding_our_frames
 def kaiming_uniform(
-    shape: _Shape, gain: float = _RELU_GAIN, *, rng: Any = None, dtype: Any = np.float32
-) -> Any:
+    shape: _Shape, gain: float = _RELU_GAIN, *, rng: Seed = None, dtype: DTypeLike = np.float32
+) -> Array:
     """Uniform, with the variance of `kaiming_normal`."""
     return uniform(shape, gain * math.sqrt(3 / _fans(shape)[0]), rng=rng, dtype=dtype)
 
 
+@hiding_our_frames
 def xavier_normal(
-    shape: _Shape, gain: float = 1.0, *, rng: Any = None, dtype: Any = np.float32
-) -> Any:
+    shape: _Shape, gain: float = 1.0, *, rng: Seed = None, dtype: DTypeLike = np.float32
+) -> Array:
     """Variance `2 * gain ** 2 / (fan_in + fan_out)` (Glorot and Bengio, 2010)."""
     return normal(shape, gain * math.sqrt(2 / sum(_fans(shape))), rng=rng, dtype=dtype)
 
 
+@hiding_our_frames
 def xavier_uniform(
-    shape: _Shape, gain: float = 1.0, *, rng: Any = None, dtype: Any = np.float32
-) -> Any:
+    shape: _Shape, gain: float = 1.0, *, rng: Seed = None, dtype: DTypeLike = np.float32
+) -> Array:
     """Uniform, with the variance of `xavier_normal`."""
     return uniform(shape, gain * math.sqrt(6 / sum(_fans(shape))), rng=rng, dtype=dtype)
 
 
+@hiding_our_frames
 def orthogonal(
-    shape: _Shape, gain: float = 1.0, *, rng: Any = None, dtype: Any = np.float32
-) -> Any:
+    shape: _Shape, gain: float = 1.0, *, rng: Seed = None, dtype: DTypeLike = np.float32
+) -> Array:
     """As a matrix `(fan_in, out)`, its columns or else its rows are orthonormal, times `gain`."""
     rows, columns = _fans(shape)[0], shape[-1]
     tall = source_of(rng).normal(size=(max(rows, columns), min(rows, columns)))
     q, r = np.linalg.qr(tall)
     q = gain * q * np.sign(np.diagonal(r))  # The signs make every rotation as likely.
-    return (q if rows >= columns else q.T).reshape(shape).astype(float_dtype(dtype), order="C")
+    matrix: Array = q if rows >= columns else q.T
+    return matrix.reshape(shape).astype(float_dtype(dtype), order="C")

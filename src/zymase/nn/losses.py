@@ -3,28 +3,62 @@
 `reduction` is "mean", "sum", or "none" for a loss for each example.
 """
 
-from __future__ import annotations
-
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from zymase import hlo
-from zymase.api.validation import refuse
-from zymase.errors import located
+from zymase import hlo, tracing
+from zymase.errors import hiding_our_frames, located
+from zymase.hlo import Array
 from zymase.nn.activations import log_softmax, softplus
-from zymase.nn.operands import array, cast, fraction, widened
+from zymase.nn.arguments import fraction
+from zymase.nn.operands import array, cast, widened
+from zymase.tracing import Operand
+from zymase.tracing.validation import refuse
+
+OTHER_LOSSES = (
+    "For yes-or-no targets use nn.binary_cross_entropy_with_logits as the loss, and for "
+    "regression nn.mse."
+)
+_ROUNDING_OF_A_SUM = 0.02
+"""How far from 1 a sum of probabilities may be. They may have been rounded to bfloat16."""
 
 
-def _reduced(losses: Any, reduction: str, weights: Any = None) -> Any:
+class _Counts(tracing.TraceLocal):
+    trace: tracing.Trace | None = None
+    found: list[Any]
+
+
+@contextlib.contextmanager
+def counting() -> Iterator[list[Any]]:
+    """Lists the divisor of each mean taken in here, which is its weight among batches."""
+    counts = _Counts.current()
+    counts.trace, counts.found = tracing.current_trace(), []
+    try:
+        yield counts.found
+    finally:
+        counts.trace = None
+
+
+def _mean(terms: Array, weights: Operand | None = None) -> Any:
+    counts, count = _Counts.current(), terms.size if weights is None else np.sum(weights)
+    # A count from a branch or a loop's body would not outlive it.
+    if counts.trace is not None and counts.trace is tracing.active_trace():
+        counts.found.append(count)
+    return np.mean(terms) if weights is None else np.sum(terms) / count
+
+
+def _reduced(losses: Array, reduction: str, weights: Operand | None = None) -> Any:
     if reduction == "mean":
-        return np.mean(losses) if weights is None else np.sum(losses) / np.sum(weights)
+        return _mean(losses, weights)
     if reduction not in ("sum", "none"):
         raise located(ValueError(f'reduction must be "mean", "sum" or "none", not {reduction!r}'))
     return np.sum(losses) if reduction == "sum" else losses
 
 
-def _has_labels(logits: Any, targets: Any) -> bool:
+def _has_labels(logits: Array, targets: Array) -> bool:
     """Whether the targets are class numbers, and not probabilities."""
     if logits.ndim and targets.shape == logits.shape[:-1] and targets.dtype.kind in "biu":
         return True
@@ -39,7 +73,13 @@ def _has_labels(logits: Any, targets: Any) -> bool:
     )
 
 
-def _checked_labels(labels: Any, classes: int, ignore_index: int) -> tuple[Any, Any]:
+def is_distribution(targets: Array) -> Any:
+    """For each row along the last axis, whether it holds the probabilities of classes."""
+    sums_to_one = np.abs(np.sum(widened(targets), -1) - 1) <= _ROUNDING_OF_A_SUM
+    return sums_to_one & np.all(targets >= 0, -1)
+
+
+def _checked_labels(labels: Array, classes: int, ignore_index: int) -> tuple[Array, Array]:
     """The labels, and which of them count."""
     counted = labels != ignore_index if labels.dtype.kind != "b" else np.ones_like(labels)
     message = f"label {{}} is out of bounds for {classes} classes"
@@ -47,11 +87,12 @@ def _checked_labels(labels: Any, classes: int, ignore_index: int) -> tuple[Any, 
     return cast(labels, np.int32), counted
 
 
+@hiding_our_frames
 def cross_entropy(
-    logits: Any,
-    labels: Any,
+    logits: Operand,
+    labels: Operand,
     *,
-    weight: Any = None,
+    weight: Operand | None = None,
     ignore_index: int = -100,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
@@ -62,6 +103,9 @@ def cross_entropy(
     factor for each class. Labels equal to `ignore_index` are left out, also from the mean.
     """
     logits, labels = widened(logits), array(labels)
+    if logits.shape[-1:] == (1,):
+        problem = f"logits of shape {logits.shape} have one class, whose cross-entropy is always 0"
+        raise located(ValueError(f"{problem}. {OTHER_LOSSES}"))
     has_labels = _has_labels(logits, labels)
     smoothing = fraction("label_smoothing", label_smoothing)
     classes, surprise = logits.shape[-1], -log_softmax(logits)
@@ -86,16 +130,45 @@ def cross_entropy(
     return _reduced(losses if counted is None else np.where(counted, losses, 0), reduction, shares)
 
 
-def accuracy(logits: Any, labels: Any, *, ignore_index: int = -100) -> Any:
-    """The share of examples whose largest logit is at the label."""
+@hiding_our_frames
+def accuracy(logits: Operand, labels: Operand, *, ignore_index: int = -100) -> Any:
+    """The share of examples whose largest logit is at the label.
+
+    With one logit for each example, in shape `(n,)` or `(..., 1)`, a positive logit predicts the
+    label 1. Labels equal to `ignore_index` are left out.
+    """
     logits, labels = array(logits), array(labels)
-    if not _has_labels(logits, labels):
-        labels = np.argmax(labels, -1)
-    labels, counted = _checked_labels(labels, logits.shape[-1], ignore_index)
-    return np.sum(counted & (np.argmax(logits, -1) == labels)) / np.sum(counted)
+    if logits.shape[-1:] == (1,) or (logits.ndim == 1 and labels.ndim):
+        is_right, counted = _binary_hits(logits, labels, ignore_index)
+    else:
+        if not _has_labels(logits, labels):
+            message = (
+                "a row of the targets does not hold probabilities that sum to 1. If each logit "
+                "answers a yes-or-no question, use nn.accuracy(logits[..., None], targets)."
+            )
+            refuse(~is_distribution(labels), ValueError, message)
+            labels = np.argmax(labels, -1)
+        labels, counted = _checked_labels(labels, logits.shape[-1], ignore_index)
+        is_right = np.argmax(logits, -1) == labels
+    return _mean(counted & is_right, counted)
 
 
-def _paired(predictions: Any, targets: Any) -> tuple[Any, Any]:
+def _binary_hits(logits: Array, labels: Array, ignore_index: int) -> tuple[Array, Array]:
+    """Which predictions are right, and which count."""
+    if logits.shape not in (labels.shape, (*labels.shape, 1)) and labels.shape != (
+        *logits.shape,
+        1,
+    ):
+        problem = f"logits of shape {logits.shape} have labels of shape {labels.shape}"
+        raise located(ValueError(f"{problem}. Give one label for each logit."))
+    labels = widened(labels).reshape(logits.shape)
+    counted = labels != ignore_index
+    message = "the label of a single logit must be from 0 to 1, not {}"
+    refuse(counted & ~((labels >= 0) & (labels <= 1)), ValueError, message, labels)
+    return np.where(labels > 0.5, logits > 0, logits <= 0), counted
+
+
+def _paired(predictions: Operand, targets: Operand) -> tuple[Array, Array]:
     """Integer targets and Python numbers take the dtype of the predictions."""
     predictions, is_number = widened(predictions), isinstance(targets, int | float)
     targets = array(targets)
@@ -107,29 +180,37 @@ def _paired(predictions: Any, targets: Any) -> tuple[Any, Any]:
     return predictions, cast(targets, predictions.dtype) if adapts else widened(targets)
 
 
-def _errors(predictions: Any, targets: Any) -> Any:
+def _errors(predictions: Operand, targets: Operand) -> Array:
     errors = np.subtract(*_paired(predictions, targets))
     return np.abs(errors) if hlo.is_complex(errors.dtype) else errors
 
 
-def mse(predictions: Any, targets: Any, *, reduction: str = "mean") -> Any:
+@hiding_our_frames
+def mse(predictions: Operand, targets: Operand, *, reduction: str = "mean") -> Any:
     """The squared error. Targets may broadcast to the predictions, but not the other way."""
     return _reduced(np.square(_errors(predictions, targets)), reduction)
 
 
-def mae(predictions: Any, targets: Any, *, reduction: str = "mean") -> Any:
+@hiding_our_frames
+def mae(predictions: Operand, targets: Operand, *, reduction: str = "mean") -> Any:
     """The absolute error."""
     return _reduced(np.abs(_errors(predictions, targets)), reduction)
 
 
-def huber(predictions: Any, targets: Any, *, delta: float = 1.0, reduction: str = "mean") -> Any:
+@hiding_our_frames
+def huber(
+    predictions: Operand, targets: Operand, *, delta: float = 1.0, reduction: str = "mean"
+) -> Any:
     """Half the squared error up to an error of `delta`, and linear from there."""
     errors = _errors(predictions, targets)
     linear = delta * (np.abs(errors) - 0.5 * delta)
     return _reduced(np.where(np.abs(errors) < delta, 0.5 * np.square(errors), linear), reduction)
 
 
-def binary_cross_entropy_with_logits(logits: Any, targets: Any, *, reduction: str = "mean") -> Any:
+@hiding_our_frames
+def binary_cross_entropy_with_logits(
+    logits: Operand, targets: Operand, *, reduction: str = "mean"
+) -> Any:
     """The cross-entropy of `sigmoid(logits)` and targets from 0 to 1."""
     logits, targets = _paired(logits, targets)
     return _reduced(targets * softplus(-logits) + (1 - targets) * softplus(logits), reduction)

@@ -1,30 +1,28 @@
 """Finds the arrays of any object, names them, and tells parameters from state."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
+import dis
+import inspect
+import types
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated, Any, TypeAlias, TypeVar
 
-import numpy as np
-
 from zymase import hlo
-from zymase.api.device_array import DeviceArray
-from zymase.errors import ArgumentError, located
-from zymase.structure import Graph, Key, Node, Role, fields_marked
+from zymase.errors import ArgumentError, hiding_our_frames, located
+from zymase.hlo import Array
+from zymase.objects import Graph, Key, Kind, Node, fields_marked
+from zymase.objects.fields import assigning_methods
 
 _T = TypeVar("_T")
 
 State: TypeAlias = Annotated[_T, "zymase.State"]
 """A field annotated `x: State[T]` is traced, written back and saved, but never optimised."""
 
-
-def classify(x: Any) -> Role | None:
-    is_array = isinstance(x, np.ndarray) or (type(x) is DeviceArray and not x._is_scalar)
-    return Role.ARRAY if is_array and x.dtype.newbyteorder("=") in hlo.ELEMENT_NAMES else None
+_unread: weakref.WeakKeyDictionary[type, frozenset[str]] = weakref.WeakKeyDictionary()
 
 
-def label(holder: Node, key: Key) -> str:
-    fields = getattr(holder.obj, "_fields", None) if isinstance(holder.obj, tuple) else None
+def label(parent: Node, key: Key) -> str:
+    fields = getattr(parent.obj, "_fields", None) if isinstance(parent.obj, tuple) else None
     return str(fields[key.name] if fields and key.how == "item" else key.name)
 
 
@@ -57,29 +55,74 @@ def parameter_nodes(graph: Graph) -> dict[str, Node]:
             if child not in reached and label(node, key) not in state:
                 reached.add(child)
                 pending.append(child)
-    return by_name(n for n in graph.leaves if n in reached and hlo.is_inexact(n.obj.dtype))
+    found = [n for n in graph.leaves if n in reached and hlo.is_inexact(n.obj.dtype)]
+    for node in found:
+        _refuse_unread_annotations(node)
+    return by_name(found)
 
 
-def parameters(model: Any) -> dict[str, Any]:
+def _refuse_unread_annotations(node: Node) -> None:
+    """One of them may have said that this array is not to be trained."""
+    while node.parent is not None and node.key is not None:
+        cls, name = type(node.parent.obj), node.key.name
+        if node.key.how != "item" and name in _unread_annotations(cls):
+            problem = (
+                f"{cls.__name__} seems to annotate self.{name} where it assigns it. Without the "
+                "source of the class, zymase cannot read whether that makes it State or Static"
+            )
+            advice = f"Annotate it in the class body, as in `{name}: nn.State[np.ndarray]`."
+            raise located(ArgumentError(f"{problem}. {advice}"))
+        node = node.parent
+
+
+def _unread_annotations(cls: type) -> frozenset[str]:
+    if cls not in _unread:
+        found: set[str] = set()
+        for method in (method for base in cls.__mro__ for method in assigning_methods(base)):
+            try:
+                inspect.getsource(method)
+            except OSError:
+                found.update(_annotated_attributes(method))
+        _unread[cls] = frozenset(found.difference(*map(inspect.get_annotations, cls.__mro__)))
+    return _unread[cls]
+
+
+def _annotated_attributes(method: types.FunctionType) -> Iterator[str]:
+    """Bytecode drops the annotation in `self.x: T = y`, but its columns show the gap."""
+    steps = [(step, step.positions) for step in dis.get_instructions(method) if step.positions]
+    for step, target in steps:
+        if step.opname == "STORE_ATTR" and (end := target.end_col_offset) is not None:
+            starts = [at.col_offset or 0 for _, at in steps if at.lineno == target.end_lineno]
+            gap = min((start - end for start in starts if start >= end), default=None)
+            is_array = gap == len(": np.ndarray = ") and "State" not in method.__globals__
+            if gap is None or (gap >= len(": State = ") and not is_array):
+                yield step.argval
+
+
+@hiding_our_frames
+def parameters(model: object) -> dict[str, Array]:
     """The arrays that an optimiser would update, by name. A tied one appears once."""
-    return {name: node.obj for name, node in parameter_nodes(Graph(model, classify)).items()}
+    return {name: node.obj for name, node in parameter_nodes(Graph(model, Kind.ANY_ARRAY)).items()}
 
 
-def arrays(obj: Any) -> dict[str, Any]:
+@hiding_our_frames
+def arrays(obj: object) -> dict[str, Array]:
     """All the arrays of `obj`, parameters and state alike, by their names in a checkpoint."""
-    return {name: node.obj for name, node in by_name(Graph(obj, classify).leaves).items()}
+    return {name: node.obj for name, node in by_name(Graph(obj, Kind.ANY_ARRAY).leaves).items()}
 
 
-def replace(graph: Graph, new: Mapping[Node, Any]) -> Any:
+def replace(graph: Graph, new: Mapping[Node, object]) -> Any:
     """Put `new` objects in the place of some leaves, and return the root.
 
     Mutable containers are changed. Tuples on the way are made anew, and so is a root that is one.
     """
-    holders = graph.holders(new, stop={node for node in graph.nodes if node.is_mutable})
-    kept = {node: node.obj for node in graph.nodes if node not in holders}
+    ancestors = graph.ancestors(new, stop={node for node in graph.nodes if node.is_mutable})
+    kept = {node: node.obj for node in graph.nodes if node not in ancestors}
     made = graph.rebuild_nodes({**kept, **new})
     for node in graph.nodes:
         if node.is_mutable and node.container is not None:
-            changed = {key: made[child] for key, child in node.children.items() if child in holders}
+            changed = {
+                key: made[child] for key, child in node.children.items() if child in ancestors
+            }
             node.container.update(node.obj, changed)
     return made[graph.root]

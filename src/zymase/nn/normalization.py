@@ -1,27 +1,21 @@
 """Normalisation layers. They take their statistics in at least float32."""
 
-from __future__ import annotations
-
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zymase.errors import located
+from zymase.hlo import Array
 from zymase.nn import init
+from zymase.nn.arguments import fraction, require_multiple, size, sizes
 from zymase.nn.layer import Layer
 from zymase.nn.naming import State
-from zymase.nn.operands import (
-    cast,
-    floats,
-    fraction,
-    require_multiple,
-    size,
-    sizes,
-    widened,
-    with_features,
-)
-from zymase.structure import Static
+from zymase.nn.operands import cast, floats, widened, with_features
+from zymase.objects import Static
+from zymase.tracing import Operand
 
 
 class _Norm(Layer):
@@ -29,21 +23,21 @@ class _Norm(Layer):
     normalized_shape: Static[tuple[int, ...]]
 
     def __init__(
-        self, shape: tuple[int, ...], eps: float | None, weight: bool, bias: bool, dtype: Any
+        self, shape: tuple[int, ...], eps: float | None, weight: bool, bias: bool, dtype: DTypeLike
     ) -> None:
         self.normalized_shape, self.eps = shape, None if eps is None else float(eps)
         self.weight = init.ones(shape, dtype=dtype) if weight else None
         self.bias = init.zeros(shape, dtype=dtype) if weight and bias else None
 
-    def _normalized(self, x: Any) -> Any:
+    def _normalized(self, x: Array) -> Any:
         raise NotImplementedError
 
     def _last_axes(self) -> tuple[int, ...]:
         return tuple(range(-len(self.normalized_shape), 0))
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Operand) -> Array:
         x = floats(with_features(self, x, *self.normalized_shape))
-        y = self._normalized(widened(x))
+        y: Array = self._normalized(widened(x))
         if self.weight is not None:
             y = y * widened(self.weight)
         if self.bias is not None:
@@ -51,12 +45,12 @@ class _Norm(Layer):
         return cast(y, x.dtype) if self.weight is None or self.weight.dtype == x.dtype else y
 
 
-def _moments(x: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
+def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     mean = np.mean(x, axes, keepdims=True)
     return mean, np.mean(np.square(x - mean), axes, keepdims=True)
 
 
-def _standardized(x: Any, mean: Any, variance: Any, eps: float) -> Any:
+def _standardized(x: Array, mean: Array, variance: Array, eps: float) -> Any:
     return (x - mean) * (1 / np.sqrt(variance + eps))
 
 
@@ -78,7 +72,7 @@ class BatchNorm(_Norm):
         eps: float = 1e-5,
         momentum: float = 0.1,
         affine: bool = True,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         shape = (size("features", features),)
         super().__init__(shape, eps, affine, True, dtype)
@@ -90,13 +84,13 @@ class BatchNorm(_Norm):
     def num_features(self) -> int:
         return self.normalized_shape[0]
 
-    def _normalized(self, x: Any) -> Any:
+    def _normalized(self, x: Array) -> Any:
         if not self.training:
             return _standardized(x, self.running_mean, self.running_var, self.eps)
         count = math.prod(x.shape[:-1])
         if count < 2:
             problem = f"BatchNorm needs two or more values of each feature to train, not {x.shape}"
-            advice = "Call .eval() to predict, or leave out a last batch of one."
+            advice = "Call .eval() to predict, or leave out a last batch of one (drop_last=True)."
             raise located(ValueError(f"{problem}. {advice}"))
         mean, variance = _moments(x, tuple(range(x.ndim - 1)))
         unbiased = variance * (count / (count - 1))
@@ -110,16 +104,16 @@ class LayerNorm(_Norm):
 
     def __init__(
         self,
-        features: Any,
+        features: int | Sequence[int],
         *,
         eps: float = 1e-5,
         elementwise_affine: bool = True,
         bias: bool = True,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         super().__init__(sizes("features", features, 1), eps, elementwise_affine, bias, dtype)
 
-    def _normalized(self, x: Any) -> Any:
+    def _normalized(self, x: Array) -> Any:
         return _standardized(x, *_moments(x, self._last_axes()), self.eps)
 
 
@@ -135,13 +129,13 @@ class GroupNorm(_Norm):
         *,
         eps: float = 1e-5,
         affine: bool = True,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         super().__init__((size("num_channels", num_channels),), eps, affine, True, dtype)
         require_multiple("num_channels", num_channels, "num_groups", num_groups)
         self.num_groups = num_groups
 
-    def _normalized(self, x: Any) -> Any:
+    def _normalized(self, x: Array) -> Any:
         if x.ndim < 2:
             raise located(ValueError(f"x must be (batch, *space, channels), not {x.shape}"))
         cells, width = math.prod(x.shape[1:-1]), x.shape[-1] // self.num_groups
@@ -157,14 +151,14 @@ class RMSNorm(_Norm):
 
     def __init__(
         self,
-        features: Any,
+        features: int | Sequence[int],
         *,
         eps: float | None = None,
         elementwise_affine: bool = True,
-        dtype: Any = np.float32,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         super().__init__(sizes("features", features, 1), eps, elementwise_affine, False, dtype)
 
-    def _normalized(self, x: Any) -> Any:
+    def _normalized(self, x: Array) -> Any:
         eps = float(np.finfo(x.dtype).eps) if self.eps is None else self.eps
         return x * (1 / np.sqrt(np.mean(np.square(x), self._last_axes(), keepdims=True) + eps))

@@ -5,17 +5,25 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zymase import tracing
-from zymase.api.compiled import internal
-from zymase.api.control import scan
-from zymase.api.validation import refuse
 from zymase.errors import located
+from zymase.hlo import Array
+from zymase.jitting.compiled import internal
+from zymase.nn.arguments import size, source_of
 from zymase.nn.basic import Dropout, initial
 from zymase.nn.layer import Layer, activated
-from zymase.nn.operands import affine, array, cast, size, widened, with_features
-from zymase.nn.sources import source_of
-from zymase.structure import Static
+from zymase.nn.operands import affine, array, cast, widened, with_features
+from zymase.objects import Static
+from zymase.random.generator import Seed
+from zymase.tracing import Operand
+from zymase.tracing.validation import refuse
+from zymase.transforms.combinators import scan
+
+_Arrays = list[Array]
+_Biases = list[Array | None]
+_State = Operand | tuple[Operand, Operand]
 
 
 class _Recurrent(Layer):
@@ -38,22 +46,22 @@ class _Recurrent(Layer):
         batch_first: bool = True,
         dropout: float = 0.0,
         bidirectional: bool = False,
-        rng: Any = None,
-        dtype: Any = np.float32,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float32,
     ) -> None:
         inputs, hidden = size("input_size", input_size), size("hidden_size", hidden_size)
         self.num_layers = size("num_layers", num_layers)
         self.bidirectional, self.batch_first = bool(bidirectional), batch_first
-        gates, rng = self._GATES * hidden, source_of(rng)
+        gates, source = self._GATES * hidden, source_of(rng)
         for layer in range(self.num_layers):
             for suffix in self._suffixes(layer):
                 shapes = {"weight_ih": (inputs, gates), "weight_hh": (hidden, gates)}
                 for name in ("weight_ih", "weight_hh", "bias_ih", "bias_hh"):
                     shape, is_held = shapes.get(name, (gates,)), bias or name in shapes
-                    made = initial(None, shape, hidden, rng, dtype) if is_held else None
+                    made = initial(None, shape, hidden, source, dtype) if is_held else None
                     setattr(self, name + suffix, made)
             inputs = hidden * (1 + self.bidirectional)
-        self.dropout = Dropout(dropout, rng=rng) if dropout else None
+        self.dropout = Dropout(dropout, rng=None if rng is None else source) if dropout else None
 
     @property
     def input_size(self) -> int:
@@ -66,18 +74,20 @@ class _Recurrent(Layer):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
-    def _cell(self, x: Any, states: list[Any], weights: list[Any], biases: list[Any]) -> list[Any]:
+    def _cell(self, x: Array, states: _Arrays, weights: _Arrays, biases: _Biases) -> _Arrays:
         raise NotImplementedError
 
-    def __call__(self, x: Any, state: Any = None, *, lengths: Any = None) -> tuple[Any, Any]:
+    def __call__(
+        self, x: Operand, state: _State | None = None, *, lengths: Operand | None = None
+    ) -> tuple[Array, Any]:
         """The output at every step of `(batch, time, input_size)`, and the last state.
 
         Each array of a state has shape `(layers * directions, batch, hidden_size)`. Both may
         lack the batch axis. Past its entry in `lengths` a sequence gives zeros and keeps its state.
         """
-        return _run(self, x, state, lengths)  # type: ignore[no-any-return]
+        return _run(self, x, state, lengths)
 
-    def _layers(self, x: Any, state: Any, lengths: Any) -> tuple[Any, Any]:
+    def _layers(self, x: Operand, state: _State | None, lengths: Operand | None) -> tuple[Any, Any]:
         x = with_features(self, x, self.input_size)
         if x.ndim not in (2, 3):
             raise located(ValueError(f"x must be (batch, time, features), not {x.shape}"))
@@ -95,7 +105,7 @@ class _Recurrent(Layer):
         stacked = tuple(np.stack(states) for states in zip(*last, strict=True))
         return x.swapaxes(0, time_axis), stacked if self._STATES > 1 else stacked[0]
 
-    def _first_states(self, state: Any, x: Any) -> list[Any]:
+    def _first_states(self, state: _State | None, x: Array) -> _Arrays:
         shape = (self.num_layers * (1 + self.bidirectional), *x.shape[1:-1], self.hidden_size)
         if state is None:
             return [tracing.traced_call(np.zeros, shape, self.weight_hh_l0.dtype)] * self._STATES
@@ -106,14 +116,16 @@ class _Recurrent(Layer):
             raise located(ValueError(f"{problem}, not {' and '.join(str(s.shape) for s in given)}"))
         return given
 
-    def _sweep(self, suffix: str, x: Any, first: list[Any], is_live: Any) -> tuple[Any, Any]:
+    def _sweep(
+        self, suffix: str, x: Array, first: list[Array], is_live: Array | None
+    ) -> tuple[Any, Any]:
         weights, biases = (
             [getattr(self, f"{kind}_{which}{suffix}") for which in ("ih", "hh")]
             for kind in ("weight", "bias")
         )
         dtype = np.result_type(x, *weights, *first)
 
-        def step(states: list[Any], given: tuple[Any, Any]) -> tuple[list[Any], Any]:
+        def step(states: list[Array], given: tuple[Array, Array | None]) -> tuple[list[Any], Any]:
             x, live = given
             new = self._cell(x, states, weights, biases)
             new = [cast(state, dtype) for state in new]
@@ -130,7 +142,7 @@ class _Recurrent(Layer):
 _run = internal(_Recurrent._layers)
 
 
-def _live_steps(lengths: Any, x: Any) -> Any:
+def _live_steps(lengths: Operand | None, x: Array) -> Array | None:
     """A mask that broadcasts to `x`, whose first axis is time."""
     if lengths is None:
         return None
@@ -143,7 +155,7 @@ def _live_steps(lengths: Any, x: Any) -> Any:
     return np.less.outer(np.arange(len(x)), lengths)[..., None]
 
 
-def _gate(x: Any) -> Any:
+def _gate(x: Array) -> Array:
     """The sigmoid, in a fast form that lacks only the digits of values near 0."""
     return 0.5 + 0.5 * np.tanh(0.5 * x)
 
@@ -157,7 +169,7 @@ class LSTM(_Recurrent):
 
     _GATES, _STATES = 4, 2
 
-    def _cell(self, x: Any, states: list[Any], weights: list[Any], biases: list[Any]) -> list[Any]:
+    def _cell(self, x: Array, states: _Arrays, weights: _Arrays, biases: _Biases) -> _Arrays:
         bias = None if biases[0] is None else biases[0] + biases[1]
         total = widened(affine(x, weights[0], bias)) + states[0] @ weights[1]
         admit, forget, candidate, emit = np.split(total, 4, -1)
@@ -170,7 +182,7 @@ class GRU(_Recurrent):
 
     _GATES, _STATES = 3, 1
 
-    def _cell(self, x: Any, states: list[Any], weights: list[Any], biases: list[Any]) -> list[Any]:
+    def _cell(self, x: Array, states: _Arrays, weights: _Arrays, biases: _Biases) -> _Arrays:
         parts = map(affine, (x, states[0]), weights, biases)
         inputs, hidden = (np.split(widened(part), 3, -1) for part in parts)
         reset, keep = _gate(inputs[0] + hidden[0]), _gate(inputs[1] + hidden[1])

@@ -1,19 +1,22 @@
 """Layers over images `(batch, *space, channels)` with 1 to 3 spatial axes."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zymase.errors import located
+from zymase.hlo import Array
+from zymase.nn.arguments import require_multiple, size, sizes, source_of
 from zymase.nn.basic import initial
-from zymase.nn.layer import Function, Layer, activated, optional_activation
-from zymase.nn.operands import array, cast, floats, require_multiple, size, sizes, widened
-from zymase.nn.sources import source_of
-from zymase.nn.windows import avg_pool, conv, conv_transpose, max_pool
-from zymase.structure import Static
+from zymase.nn.layer import Layer, activated, optional_activation
+from zymase.nn.operands import array, cast, floats, widened
+from zymase.nn.windows import PaddingArg, PerAxis, avg_pool, conv, conv_transpose, max_pool
+from zymase.objects import Static
+from zymase.random.generator import Seed
+from zymase.tracing import Operand
+from zymase.transforms.signatures import Function
 
 
 class Conv(Layer):
@@ -23,9 +26,9 @@ class Conv(Layer):
     sequences. The weight has shape `(*window, in_channels // groups, out_channels)`.
     """
 
-    stride: Static[Any]
-    padding: Static[Any]
-    dilation: Static[Any]
+    stride: Static[PerAxis]
+    padding: Static[PaddingArg]
+    dilation: Static[PerAxis]
     groups: Static[int]
     in_channels: Static[int]
     out_channels: Static[int]
@@ -34,16 +37,16 @@ class Conv(Layer):
         self,
         in_channels: int,
         out_channels: int,
-        window: Any,
+        window: PerAxis,
         activation: Function | None = None,
         *,
-        stride: Any = 1,
-        padding: Any = 0,
-        dilation: Any = 1,
+        stride: PerAxis = 1,
+        padding: PaddingArg = 0,
+        dilation: PerAxis = 1,
         groups: int = 1,
         bias: bool = True,
-        rng: Any = None,
-        dtype: Any = np.float32,
+        rng: Seed = None,
+        dtype: DTypeLike = np.float32,
         weight_init: Function | None = None,
         bias_init: Function | None = None,
     ) -> None:
@@ -65,10 +68,10 @@ class Conv(Layer):
     def _channels(self) -> tuple[int, int]:
         return self.in_channels // self.groups, self.out_channels
 
-    def _convolve(self, x: Any) -> Any:
+    def _convolve(self, x: Operand) -> Array:
         return conv(x, self.weight, self.stride, self.padding, self.dilation, self.groups)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Operand) -> Array:
         x, window = array(x), self.kernel_size
         if x.ndim != self.weight.ndim:
             raise located(
@@ -88,16 +91,16 @@ class ConvTranspose(Conv):
     The weight has shape `(*window, out_channels // groups, in_channels)`.
     """
 
-    output_padding: Static[Any]
+    output_padding: Static[PerAxis]
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        window: Any,
+        window: PerAxis,
         activation: Function | None = None,
         *,
-        output_padding: Any = 0,
+        output_padding: PerAxis = 0,
         **options: Any,
     ) -> None:
         super().__init__(in_channels, out_channels, window, activation, **options)
@@ -106,17 +109,19 @@ class ConvTranspose(Conv):
     def _channels(self) -> tuple[int, int]:
         return self.out_channels // self.groups, self.in_channels
 
-    def _convolve(self, x: Any) -> Any:
+    def _convolve(self, x: Operand) -> Array:
         options = self.stride, self.padding, self.dilation, self.groups
         return conv_transpose(x, self.weight, *options, output_padding=self.output_padding)
 
 
 class _Pool(Layer):
-    window: Static[Any]
-    stride: Static[Any]
-    padding: Static[Any]
+    window: Static[PerAxis]
+    stride: Static[PerAxis | None]
+    padding: Static[PaddingArg]
 
-    def __init__(self, window: Any, stride: Any = None, padding: Any = 0) -> None:
+    def __init__(
+        self, window: PerAxis, stride: PerAxis | None = None, padding: PaddingArg = 0
+    ) -> None:
         sizes("window", window, 1)
         self.window, self.stride, self.padding = window, stride, padding
 
@@ -124,21 +129,21 @@ class _Pool(Layer):
 class MaxPool(_Pool):
     """`nn.max_pool` as a layer."""
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Operand) -> Array:
         return max_pool(x, self.window, self.stride, self.padding)
 
 
 class AvgPool(_Pool):
     """`nn.avg_pool` as a layer."""
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Operand) -> Array:
         return avg_pool(x, self.window, self.stride, self.padding)
 
 
 class GlobalAvgPool(Layer):
     """The mean over all spatial axes, of shape `(batch, channels)`."""
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Operand) -> Array:
         x = floats(x)
         if x.ndim < 3:
             raise located(ValueError(f"x must be (batch, *space, channels), not {x.shape}"))

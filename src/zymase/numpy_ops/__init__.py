@@ -1,40 +1,27 @@
-"""NumPy's and SciPy's functions on traced values, by family. Importing a family registers it."""
+"""NumPy's functions on traced values, by family. Importing a family registers it."""
 
 from zymase.numpy_ops import (
-    applying,
-    arithmetic,
-    choices,
-    comparisons,
-    conversion,
     creation,
-    diagonals,
-    einsum,
     elementwise,
     fft,
-    floats,
-    histograms,
-    indexing,
+    from_source,
+    polynomials,
+    random_generators,
+    signals,
+    sorting,
+)
+from zymase.numpy_ops.indexing import choices, subscripts, take_put
+from zymase.numpy_ops.linalg import einsum, norms, products, solves, spectra
+from zymase.numpy_ops.manipulation import (
+    applying,
+    conversion,
+    diagonals,
     inquiries,
     iteration,
     joining,
-    linalg,
-    linalg_norms,
-    linalg_spectra,
-    nan_reductions,
     padding,
-    picking,
-    polynomials,
-    products,
-    quantiles,
-    reductions,
     repeating,
     reshaping,
-    scipy_functions,
-    scipy_stats,
-    signals,
-    sorting,
-    special,
-    statistics,
-    transcendental,
-    ufunc_at,
 )
+from zymase.numpy_ops.reductions import basic, histograms, quantiles, skipping_nan, statistics
+from zymase.numpy_ops.ufuncs import arithmetic, comparisons, floats, methods, transcendental

@@ -1,6 +1,4 @@
-"""New arrays whose shape or contents come from traced values."""
-
-from __future__ import annotations
+"""New arrays from traced values: `np.full`, the `*_like` functions, ranges and grids."""
 
 import operator
 from typing import Any
@@ -9,17 +7,17 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Shape
-from zymase.numpy_ops.conversion import array, asarray, device_dtype, require_cpu
-from zymase.numpy_ops.models import hollow, hollow_of_shape, require, zero_like
-from zymase.numpy_ops.reshaping import (
+from zymase.numpy_ops.common import variants
+from zymase.numpy_ops.common.arguments import mask_of, require
+from zymase.numpy_ops.common.dummies import as_shape, zero_like
+from zymase.numpy_ops.common.traced_slices import fixed_distance
+from zymase.numpy_ops.manipulation.conversion import asarray, device_dtype, require_cpu
+from zymase.numpy_ops.manipulation.reshaping import (
     axes_in_order,
-    broadcast_arrays,
     dense_order,
     kept_order,
     order_letter,
 )
-from zymase.numpy_ops.spans import fixed_distance, is_on_device
-from zymase.numpy_ops.ufuncs import mask_of
 from zymase.tracing import (
     HostNumber,
     TracedArray,
@@ -28,6 +26,7 @@ from zymase.tracing import (
     destination,
     dtype_of,
     implements,
+    is_unknown,
     is_weak,
     known_array,
     leave_out,
@@ -36,12 +35,15 @@ from zymase.tracing import (
     shape_of,
     static,
     traced_call,
+    value_of,
 )
-from zymase.tracing.numbers import host_result
-from zymase.tracing.operands import fitted
+from zymase.tracing.arrays.annotations import Casting, DTypeArg, Operand, Order, ShapeLike
+from zymase.tracing.arrays.host_numbers import host_result
+from zymase.tracing.arrays.operands import fitted
+from zymase.tracing.arrays.scalars import check_storable
 
 
-def _filled(shape: Shape, order: Shape, fill_value: Any, dtype: Any) -> TracedArray:
+def _filled(shape: Shape, order: Shape, fill_value: Operand, dtype: DTypeArg) -> TracedArray:
     """Its contents stay known if `fill_value` is."""
     memory = np.zeros([shape[axis] for axis in order], device_dtype(dtype))
     result = known_array(memory.transpose(hlo.inverse_permutation(order)))
@@ -52,80 +54,83 @@ def _filled(shape: Shape, order: Shape, fill_value: Any, dtype: Any) -> TracedAr
 
 @implements(np.full)
 def full(
-    shape: Any,
-    fill_value: Any,
-    dtype: Any = None,
+    shape: ShapeLike,
+    fill_value: Operand,
+    dtype: DTypeArg = None,
     order: Any = "C",
     *,
     device: Any = None,
-    like: Any = None,
+    like: object = None,
 ) -> TracedArray:
     np.empty(0, order=order, device=device)  # NumPy's own errors
-    shape = hollow_of_shape(shape).shape
+    shape = as_shape(shape)
     dtype = dtype_of(fill_value) if dtype is None else dtype
     return _filled(shape, dense_order(len(shape), order), fill_value, dtype)
 
 
 @implements(np.full_like)
 def full_like(
-    a: Any,
-    fill_value: Any,
-    dtype: Any = None,
-    order: Any = "K",
+    a: Operand,
+    fill_value: Operand,
+    dtype: DTypeArg = None,
+    order: Order = "K",
     subok: bool = True,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     *,
-    device: Any = None,
+    device: object = None,
 ) -> TracedArray:
     require_cpu(device)
     a = as_array(a)
-    shape = a.shape if shape is None else hollow_of_shape(shape).shape
-    dtype, order = a.dtype if dtype is None else dtype, order_letter(order or "K")
+    shape = a.shape if shape is None else as_shape(shape)
+    dtype, letter = a.dtype if dtype is None else dtype, order_letter(order or "K")
     if len(shape) == a.ndim:
-        return _filled(shape, axes_in_order(a, order), fill_value, dtype)
-    return full(shape, fill_value, dtype, {"A": kept_order(a), "K": "C"}.get(order, order))
+        return _filled(shape, axes_in_order(a, letter), fill_value, dtype)
+    return full(shape, fill_value, dtype, {"A": kept_order(a), "K": "C"}.get(letter, letter))
 
 
-@implements(np.zeros_like, np.empty_like)
-def zeros_like(a: Any, *args: Any, **kwargs: Any) -> TracedArray:
-    return full_like(a, 0, *args, **kwargs)
-
-
-@implements(np.ones_like)
-def ones_like(a: Any, *args: Any, **kwargs: Any) -> TracedArray:
-    return full_like(a, 1, *args, **kwargs)
+@variants(np.zeros_like, np.empty_like, given=0)
+@variants(np.ones_like, given=1)
+def _constant_like(fill_value: int, /, a: Operand, *args: Any, **kwargs: Any) -> TracedArray:
+    return full_like(a, fill_value, *args, **kwargs)
 
 
 @implements(np.copyto)
-def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+def copyto(
+    dst: Operand, src: Operand, casting: Casting = "same_kind", where: Operand = True
+) -> None:
     target = destination(dst)
     if casting != "unsafe":  # NumPy's own error
-        np.copyto(
-            np.empty((), target.dtype),
-            zero_like(src) if is_weak(src) else np.zeros((), dtype_of(src)),
-            casting,
-        )
-    new = fitted(src, target.shape, target.dtype)
+        zero = zero_like(src) if is_weak(src) else np.zeros((), dtype_of(src))
+        np.copyto(np.empty((), target.dtype), zero, casting)
+    is_cast = is_weak(src) and isinstance(src, float) and hlo.is_integer(target.dtype)
+    new = fitted(value_of(src) if is_cast else src, target.shape, target.dtype)
     mask = mask_of(where, target.shape)
     assign(target, new if mask is None else hlo.select(mask, new, target._read()))
 
 
 @implements(np.ndarray.fill)
-def fill(a: TracedArray, value: Any, /) -> None:
+def fill(a: TracedArray, value: Operand, /) -> None:
     if shape_of(value):
         raise ValueError("setting an array element with a sequence.")
+    if isinstance(value, np.generic):
+        check_storable(value, a.dtype, as_element=True)
     assign(a, value)
 
 
 @implements(np.arange)
 def arange(
-    start: Any = 0, stop: Any = None, step: Any = 1, dtype: Any = None, *, device: Any = None
+    start: Operand = 0,
+    stop: Operand | None = None,
+    step: Operand = 1,
+    dtype: DTypeArg = None,
+    *,
+    device: object = None,
 ) -> Any:
     """Integers from a traced start, as in `np.arange(i, i + n)`."""
     ends, step = (0, start) if stop is None else (start, stop), static(step, "a step")
     distance = None
     if all(hlo.is_integer(dtype_of(x)) for x in (*ends, step)):
-        if any(map(is_on_device, ends)):
+        if any(map(is_unknown, ends)):
             distance = fixed_distance(*ends)
         else:
             numbers = [x if type(x) is HostNumber else static(x) for x in ends]
@@ -139,15 +144,15 @@ def arange(
 
 @implements(np.linspace)
 def linspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
+    start: Operand,
+    stop: Operand,
+    num: int = 50,
     endpoint: bool = True,
     retstep: bool = False,
-    dtype: Any = None,
-    axis: Any = 0,
+    dtype: DTypeArg = None,
+    axis: int = 0,
     *,
-    device: Any = None,
+    device: object = None,
 ) -> Any:
     require_cpu(device)
     count, inexact = operator.index(num), result_type(start, stop, 0.0)
@@ -156,8 +161,8 @@ def linspace(
     first, last = asarray(start, inexact), asarray(stop, inexact)
     gap, gaps = last - first, count - 1 if endpoint else count
     step = gap / gaps if gaps > 0 else gap
-    turns = new_array(hlo.convert(hlo.iota((count, *[1] * gap.ndim), 0), inexact))
-    points = turns * step + first
+    counts = new_array(hlo.convert(hlo.iota((count, *[1] * gap.ndim), 0), inexact))
+    points = counts * step + first
     if endpoint and count > 1:
         points[-1] = last
     if dtype is not None:
@@ -166,33 +171,20 @@ def linspace(
     return (points, step if gaps > 0 else np.nan) if retstep else points
 
 
-@implements(np.logspace)
-def logspace(
-    start: Any,
-    stop: Any,
-    num: Any = 50,
-    endpoint: bool = True,
-    base: Any = 10.0,
-    dtype: Any = None,
-    axis: Any = 0,
-) -> Any:
-    if shape_of(base):
-        rank = max(len(shape_of(x)) for x in (start, stop, base))
-        start, stop, base = (array(x, ndmin=rank) for x in (start, stop, base))
-        base = np.expand_dims(base, axis)
-    powers = np.power(base, linspace(start, stop, num, endpoint, axis=axis))
-    return powers if dtype is None else powers.astype(dtype)
-
-
 @implements(np.geomspace)
 def geomspace(
-    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, dtype: Any = None, axis: Any = 0
+    start: Operand,
+    stop: Operand,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeArg = None,
+    axis: int = 0,
 ) -> Any:
     inexact = np.result_type(dtype_of(start), dtype_of(stop), np.dtype(dtype), 0.0)
     first, last = asarray(start, inexact), asarray(stop, inexact)
     require(np.logical_and(first, last), ValueError, "Geometric sequence cannot include zero")
     sign = np.sign(first)  # Turned to the positive axis, a sequence has real logarithms.
-    points = logspace(np.log10(first / sign), np.log10(last / sign), num, endpoint) * sign
+    points = np.logspace(np.log10(first / sign), np.log10(last / sign), num, endpoint) * sign
     points[:1] = first
     if endpoint and len(points) > 1:
         points[-1] = last
@@ -212,18 +204,9 @@ def grid(self: Any, key: Any) -> Any:
     if type(key) is slice:
         return points(key)
     axes = list(map(points, key))
-    grids = meshgrid(
-        *(x.astype(result_type(*axes)) for x in axes), sparse=self.sparse, indexing="ij"
-    )
+    axes = [x.astype(result_type(*axes)) for x in axes]
+    grids = np.meshgrid(*axes, sparse=self.sparse, indexing="ij")
     return tuple(grids) if self.sparse else np.stack(grids)
-
-
-@implements(np.meshgrid)
-def meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: Any = "xy") -> Any:
-    models = np.meshgrid(*map(hollow, xi), copy=False, sparse=True, indexing=indexing)
-    grids: Any = [as_array(x).reshape(model.shape) for x, model in zip(xi, models, strict=True)]
-    grids = type(models)(grids) if sparse else broadcast_arrays(*grids)
-    return tuple(grid.copy() for grid in grids) if copy else grids
 
 
 leave_out(

@@ -1,23 +1,22 @@
-"""Elementwise functions that are not ufuncs."""
+"""Elementwise functions that are no ufuncs, such as `np.round`, `np.isclose` and `np.packbits`."""
 
-from __future__ import annotations
-
-import functools
 import math
 import operator
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
 
 from zymase import hlo
 from zymase.errors import UnsupportedError
-from zymase.numpy_ops.helpers import converted
-from zymase.numpy_ops.joining import on_axis
-from zymase.numpy_ops.models import miniature
-from zymase.numpy_ops.ufuncs import broadcast_shape, delivered, widened
-from zymase.passes.composites import special
+from zymase.hlo.composites import special
+from zymase.numpy_ops.common import variants
+from zymase.numpy_ops.common.arguments import converted, into_out
+from zymase.numpy_ops.common.dummies import tiny_dummy
+from zymase.numpy_ops.manipulation.reshaping import on_axis
+from zymase.numpy_ops.ufuncs.calls import broadcast_shape, widened
 from zymase.tracing import (
+    TracedArray,
     as_array,
     as_python_number,
     assign,
@@ -30,53 +29,57 @@ from zymase.tracing import (
     value_of,
     wrap,
 )
+from zymase.tracing.arrays.annotations import AnyArray, Operand, Out
+
+BitOrder = Literal["big", "little"]
 
 
-def _operand(x: Any) -> Any:
+def _operand(x: Operand) -> Any:
     """`x` as something with NumPy's operators. A Python number stays weak."""
     return x if is_weak(x) else as_array(x)
 
 
 @implements(np.round, np.around, np.ndarray.round)
-def _round(a: Any, decimals: Any = 0, out: Any = None) -> Any:
+def _round(a: Operand, decimals: int = 0, out: Out = None) -> Any:
     a, decimals = as_array(a), operator.index(decimals)
-    dtype = np.round(miniature(a), decimals).dtype
+    dtype = np.round(tiny_dummy(a), decimals).dtype
     if hlo.is_complex(dtype):
         parts = (value_of(_round(part, decimals)) for part in (a.real, a.imag))
-        return delivered(wrap(hlo.complex_(*parts), [a]), out)
-    result, factor = a, math.prod([10.0] * abs(decimals))
+        return into_out(wrap(hlo.complex_(*parts), [a]), out)
+    result: AnyArray = a
+    factor = math.prod([10.0] * abs(decimals))
     if decimals < 0:
         result = np.rint(a / factor) * factor
     elif not hlo.is_integer(dtype):
         result = np.rint(a * factor) / factor if decimals else np.rint(a)
-    return delivered(converted(result, dtype), out)
+    return into_out(converted(result, dtype), out)
 
 
 @implements(np.fix)
-def _fix(x: Any, out: Any = None) -> Any:
+def _fix(x: Operand, out: hlo.Array | None = None) -> AnyArray:
     return np.trunc(as_array(x), out=out)
 
 
 @implements(np.ndarray.conj, np.ndarray.conjugate)
-def _conjugate(a: Any, out: Any = None, /) -> Any:
-    return np.conjugate(a, out) if hlo.is_complex(a.dtype) else delivered(a, out, "unsafe")
+def _conjugate(a: TracedArray, out: hlo.Array | None = None, /) -> AnyArray:
+    return np.conjugate(a, out) if hlo.is_complex(a.dtype) else into_out(a, out, "unsafe")
 
 
 @implements(np.nan_to_num)
 def _nan_to_num(
-    x: Any, copy: Any = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
-) -> Any:
+    x: Operand,
+    copy: bool = True,
+    nan: Operand = 0.0,
+    posinf: Operand | None = None,
+    neginf: Operand | None = None,
+) -> AnyArray:
     x = as_array(x)
     result = x.copy("K") if static(copy) or not isinstance(x, np.ndarray) else x
     result = result if isinstance(result, np.ndarray) else result[...]
     if hlo.is_inexact(x.dtype):
         largest = float(ml_dtypes.finfo(x.dtype).max)
+        fills = nan, largest if posinf is None else posinf, -largest if neginf is None else neginf
         for part in (result.real, result.imag) if hlo.is_complex(x.dtype) else (result,):
-            fills = (
-                nan,
-                largest if posinf is None else posinf,
-                -largest if neginf is None else neginf,
-            )
             masks = np.isnan(part), part == np.inf, part == -np.inf
             for mask, fill in zip(masks, fills, strict=True):
                 assign(part, np.where(mask, converted(fill, part.dtype), part))
@@ -84,7 +87,9 @@ def _nan_to_num(
 
 
 @implements(np.isclose)
-def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+def _isclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> TracedArray:
     a, b, rtol, atol = map(_operand, (a, b, rtol, atol))
     if not hlo.is_inexact(dtype_of(b)):
         b = b + 0.0
@@ -93,12 +98,14 @@ def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any 
 
 
 @implements(np.allclose)
-def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
+def _allclose(
+    a: Operand, b: Operand, rtol: Operand = 1e-5, atol: Operand = 1e-8, equal_nan: bool = False
+) -> Any:
     return as_python_number(np.all(_isclose(a, b, rtol, atol, equal_nan)))
 
 
 @implements(np.array_equal)
-def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
+def _array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> Any:
     if shape_of(a1) != shape_of(a2):
         return False
     a1, a2 = (wrap(value_of(a)) for a in (a1, a2))
@@ -107,32 +114,17 @@ def _array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
 
 
 @implements(np.array_equiv)
-def _array_equiv(a1: Any, a2: Any) -> Any:
+def _array_equiv(a1: Operand, a2: Operand) -> Any:
     try:
         shape = broadcast_shape(a1, a2)
     except ValueError:
         return False
-    return _array_equal(*(np.broadcast_to(as_array(a), shape) for a in (a1, a2)))
-
-
-@implements(np.angle)
-def _angle(z: Any, deg: Any = False) -> Any:
-    z = as_array(z)
-    angle = (
-        np.arctan2(z.imag, z.real)
-        if hlo.is_complex(z.dtype)
-        else np.arctan2(0, converted(z, z.dtype))
-    )
-    return angle * (180 / np.pi) if static(deg) else angle
-
-
-def _inexact(x: Any) -> Any:
-    return converted(x, dtype_of(x) if hlo.is_inexact(dtype_of(x)) else float)
+    return _array_equal(np.broadcast_to(as_array(a1), shape), np.broadcast_to(as_array(a2), shape))
 
 
 @implements(np.sinc)
-def _sinc(x: Any) -> Any:
-    x = _inexact(x)
+def _sinc(x: Operand) -> TracedArray:
+    x = converted(x, dtype_of(x) if hlo.is_inexact(dtype_of(x)) else float)
     angle = widened(value_of(x)) * math.pi
     # Near 0 the derivatives of the quotient cancel to nothing, and those of the series do not.
     terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(8)]
@@ -141,37 +133,39 @@ def _sinc(x: Any) -> Any:
     return wrap(hlo.convert(value, x.dtype), [x])
 
 
+with np.errstate(all="ignore"):
+    _I0_KEEPS_RANGE = bool(np.isfinite(np.i0(710.0)))  # Before NumPy 2.6 it overflows with `exp`.
+
+
 @implements(np.i0)
-def _i0(x: Any) -> Any:
-    dtype = np.i0(miniature(x)).dtype
+def _i0(x: Operand) -> TracedArray:
+    dtype = np.i0(tiny_dummy(x)).dtype
     wide = widened(value_of(x, dtype))
-    growth = hlo.exponential(hlo.abs_(wide))
-    overflows = hlo.is_finite(wide) & ~hlo.is_finite(growth)
-    value = hlo.select(overflows, growth, special.scaled_bessel(0, wide) * growth)
+    scaled = special.scaled_bessel(0, wide)
+    if _I0_KEEPS_RANGE:
+        growth = hlo.exponential(hlo.abs_(wide) * 0.5)
+        value = hlo.select(hlo.is_finite(growth), growth * scaled * growth, growth)
+    else:
+        growth = hlo.exponential(hlo.abs_(wide))
+        overflows = hlo.is_finite(wide) & ~hlo.is_finite(growth)
+        value = hlo.select(overflows, growth, scaled * growth)
     return new_array(hlo.convert(value, dtype))
 
 
-@implements(np.isreal)
-def _isreal(x: Any) -> Any:
-    return np.imag(as_array(x)) == 0
-
-
 @implements(np.iscomplex)
-def _iscomplex(x: Any) -> Any:
+def _iscomplex(x: Operand) -> Any:
     return np.imag(wrap(value_of(x))) != 0
 
 
-def _is_infinity(infinity: float, /, x: Any, out: Any = None) -> Any:
-    np.isposinf(miniature(x))
+@variants(np.isposinf, given=np.inf)
+@variants(np.isneginf, given=-np.inf)
+def _is_infinity(infinity: float, /, x: Operand, out: hlo.Array | None = None) -> AnyArray:
+    np.isposinf(tiny_dummy(x))
     return np.equal(as_array(x), infinity, out=out)
 
 
-implements(np.isposinf)(functools.partial(_is_infinity, np.inf))
-implements(np.isneginf)(functools.partial(_is_infinity, -np.inf))
-
-
 @implements(np.real_if_close)
-def _real_if_close(a: Any, tol: Any = 100) -> Any:
+def _real_if_close(a: Operand, tol: Operand = 100) -> AnyArray:
     if hlo.is_complex(dtype_of(a)):
         raise UnsupportedError(
             "the dtype of np.real_if_close depends on the values of a complex array. Use np.real."
@@ -179,21 +173,21 @@ def _real_if_close(a: Any, tol: Any = 100) -> Any:
     return a if isinstance(a, np.ndarray) else new_array(value_of(a))
 
 
-def _bit_axis(a: Any, axis: Any, bitorder: str) -> tuple[Any, int, hlo.Array]:
+def _bit_axis(a: Any, axis: int | None, bitorder: str) -> tuple[Any, int, hlo.Array]:
     """`a` with `axis` last, that axis, and the place in a byte of each of eight bits."""
     a, axis = on_axis(a, axis)
     places = np.arange(8, dtype=np.uint8)
     return np.moveaxis(a, axis, -1), axis, places if bitorder.startswith("l") else places[::-1]
 
 
-def _resized(bits: Any, length: int) -> Any:
+def _resized(bits: AnyArray, length: int) -> Any:
     padding = np.zeros((*bits.shape[:-1], max(length - bits.shape[-1], 0)), bits.dtype)
     return np.concatenate([bits[..., :length], padding], -1)
 
 
 @implements(np.packbits)
-def _packbits(a: Any, /, axis: Any = None, bitorder: Any = "big") -> Any:
-    np.packbits(miniature(a), static(axis), bitorder=bitorder)
+def _packbits(a: Operand, /, axis: int | None = None, bitorder: BitOrder = "big") -> Any:
+    np.packbits(tiny_dummy(a), static(axis), bitorder=bitorder)
     a, axis, places = _bit_axis(a, axis, bitorder)
     count = -(-a.shape[-1] // 8)
     bits = _resized(a != 0, 8 * count).reshape(*a.shape[:-1], count, 8)
@@ -201,8 +195,10 @@ def _packbits(a: Any, /, axis: Any = None, bitorder: Any = "big") -> Any:
 
 
 @implements(np.unpackbits)
-def _unpackbits(a: Any, /, axis: Any = None, count: Any = None, bitorder: Any = "big") -> Any:
-    np.unpackbits(miniature(a), static(axis), bitorder=bitorder)
+def _unpackbits(
+    a: Operand, /, axis: int | None = None, count: int | None = None, bitorder: BitOrder = "big"
+) -> Any:
+    np.unpackbits(tiny_dummy(a), static(axis), bitorder=bitorder)
     a, axis, places = _bit_axis(a, axis, bitorder)
     total = 8 * a.shape[-1]
     count = total if count is None else operator.index(count)

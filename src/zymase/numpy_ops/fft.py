@@ -12,20 +12,19 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from zymase import hlo
 from zymase.hlo import Value
-from zymase.numpy_ops.ufuncs import delivered
+from zymase.numpy_ops.common import variants
+from zymase.numpy_ops.common.arguments import into_out
 from zymase.tracing import as_array, dtype_of, implements, shape_of, static, value_of, wrap
+from zymase.tracing.arrays.annotations import Operand, Out, Routine
 
 _MOST_AXES = 3  # Of one `stablehlo.fft`.
-_OPPOSITE_NORMS = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+_POWERS = {None: 0, "backward": 0, "ortho": 0.5, "forward": 1}
+"""By `norm`, the power of the length that divides a forward transform."""
 
 
-def _norm_name(norm: Any) -> str:
-    if norm is not None and norm not in _OPPOSITE_NORMS:
-        raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
-    return norm or "backward"
-
-
-def _along(x: Value, kind: str, axes: Sequence[int], lengths: Sequence[int], norm: str) -> Value:
+def _along(
+    x: Value, kind: str, axes: Sequence[int], lengths: Sequence[int], norm: str | None
+) -> Value:
     """One transform over distinct axes, which are first cropped or padded."""
     order = (*hlo.other_axes(x.ndim, axes), *axes)
     x = hlo.transpose(x, order)
@@ -36,14 +35,23 @@ def _along(x: Value, kind: str, axes: Sequence[int], lengths: Sequence[int], nor
     x = hlo.pad(x, 0, [0] * x.ndim, map(operator.sub, shape, x.shape))
     x = hlo.fft(x, kind, lengths)
     # StableHLO's inverse transforms divide by the length, as norm="backward" does.
-    power = {"backward": 0, "ortho": 0.5, "forward": 1}[norm] * (1 if kind[0] == "I" else -1)
+    power = _POWERS[norm] * (1 if kind[0] == "I" else -1)
     if power:
         x *= math.prod(lengths) ** power
     return hlo.transpose(x, hlo.inverse_permutation(order))
 
 
-def _transform(a: Any, kind: str, sizes: Any, axes: Any, norm: Any, out: Any) -> Any:
-    shape, (sizes, axes), norm = shape_of(a), static((sizes, axes)), _norm_name(norm)
+def _transform(
+    a: Operand,
+    kind: str,
+    sizes: Sequence[int | None] | None,
+    axes: Sequence[int] | None,
+    norm: str | None,
+    out: Out,
+) -> Any:
+    shape, (sizes, axes) = shape_of(a), static((sizes, axes))
+    if norm not in _POWERS:
+        raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward".')
     if axes is None:
         axes = range(-len(shape if sizes is None else sizes), 0)
     axes = [normalize_axis_index(axis, len(shape)) for axis in axes]
@@ -63,31 +71,40 @@ def _transform(a: Any, kind: str, sizes: Any, axes: Any, norm: Any, out: Any) ->
     x = value_of(a, np.promote_types(dtype, np.float32 if kind == "RFFT" else np.complex64))
     if len(set(axes)) == len(axes) <= _MOST_AXES:
         x = _along(x, kind, axes, lengths, norm)
-    else:  # Only the last axis is the real one. Its turn comes first, or for an inverse last.
+    else:  # Only the last axis is the real one. It comes first, or for an inverse last.
         for i in range(len(axes))[:: 1 if kind == "IRFFT" else -1]:
             one_kind = kind if i == len(axes) - 1 else kind.replace("R", "")
             x = _along(x, one_kind, [axes[i]], [lengths[i]], norm)
     if kind == "IRFFT" and len(axes) == 1:
         x = hlo.convert(x, hlo.real_dtype(dtype))
-    return delivered(wrap(x, [a]), out)
+    return into_out(wrap(x, [a]), out)
 
 
-def _check_length(n: Any) -> None:
+def _check_length(n: int | None) -> None:
     if n is not None and n < 1:
         raise ValueError(f"Invalid number of FFT data points ({n}) specified.")
 
 
-def _one_axis(kind: str) -> Callable[..., Any]:
-    def transform(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
-        _check_length(static(n))
-        return _transform(a, kind, [n], [axis], norm, out)
+def _one_axis(
+    kind: str,
+    /,
+    a: Operand,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: Out = None,
+) -> Any:
+    _check_length(static(n))
+    return _transform(a, kind, [n], [axis], norm, out)
 
-    return transform
 
-
-def _many_axes(kind: str, default_axes: Any) -> Callable[..., Any]:
+def _many_axes(kind: str, default_axes: Sequence[int] | None) -> Callable[..., Any]:
     def transform(
-        a: Any, s: Any = None, axes: Any = default_axes, norm: Any = None, out: Any = None
+        a: Operand,
+        s: Sequence[int] | None = None,
+        axes: Sequence[int] | None = default_axes,
+        norm: str | None = None,
+        out: Out = None,
     ) -> Any:
         return _transform(a, kind, s, axes, norm, out)
 
@@ -95,41 +112,12 @@ def _many_axes(kind: str, default_axes: Any) -> Callable[..., Any]:
 
 
 for _kind in ("FFT", "IFFT", "RFFT", "IRFFT"):
-    implements(getattr(np.fft, _kind.lower()))(_one_axis(_kind))
+    variants(getattr(np.fft, _kind.lower()), given=_kind)(_one_axis)
     implements(getattr(np.fft, f"{_kind.lower()}2"))(_many_axes(_kind, (-2, -1)))
     implements(getattr(np.fft, f"{_kind.lower()}n"))(_many_axes(_kind, None))
 
 
-@implements(np.fft.hfft)
-def _hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
-    return _one_axis("IRFFT")(np.conj(as_array(a)), n, axis, _OPPOSITE_NORMS[_norm_name(norm)], out)
-
-
-@implements(np.fft.ihfft)
-def _ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
-    result = _one_axis("RFFT")(a, n, axis, _OPPOSITE_NORMS[_norm_name(norm)], out)
-    return np.conj(result, out=result)
-
-
-def _shift(direction: int) -> Callable[..., Any]:
-    def shift(x: Any, axes: Any = None) -> Any:
-        shape = shape_of(x)
-        axes = range(len(shape)) if axes is None else np.ravel(static(axes)).tolist()
-        return np.roll(as_array(x), [direction * (shape[axis] // 2) for axis in axes], tuple(axes))
-
-    return shift
-
-
-implements(np.fft.fftshift)(_shift(1))
-implements(np.fft.ifftshift)(_shift(-1))
-
-
-def _frequencies(function: Callable[..., Any]) -> None:
-    @implements(function)
-    def spaced(n: Any, d: Any = 1.0, device: Any = None) -> Any:
-        n = operator.index(static(n))
-        return np.rint(function(n, device=device) * n) * (1.0 / (n * as_array(d)))
-
-
-_frequencies(np.fft.fftfreq)
-_frequencies(np.fft.rfftfreq)
+@variants(np.fft.fftfreq, np.fft.rfftfreq)
+def _frequencies(function: Routine, /, n: int, d: Operand = 1.0, device: object = None) -> Any:
+    n = operator.index(static(n))
+    return np.rint(function(n, device=device) * n) * (1.0 / (n * as_array(d)))

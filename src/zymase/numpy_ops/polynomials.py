@@ -1,7 +1,5 @@
 """Polynomials as arrays of coefficients, the highest power first."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from typing import Any
@@ -10,55 +8,37 @@ import numpy as np
 
 from zymase import hlo
 from zymase.errors import TraceError, UnsupportedError
-from zymase.numpy_ops.helpers import as_vector, available, converted, refuse
-from zymase.numpy_ops.models import miniature
+from zymase.numpy_ops.common.arguments import as_vector, converted, raise_if, try_static
+from zymase.numpy_ops.common.dummies import tiny_dummy
 from zymase.numpy_ops.signals import convolve
 from zymase.tracing import TracedArray, as_array, dtype_of, implements, leave_out, static
+from zymase.tracing.arrays.annotations import AnyArray, Operand
 
 
-def _coefficients(p: Any) -> TracedArray:
+def _coefficients(p: Operand) -> TracedArray:
     if isinstance(p, np.poly1d):
         raise UnsupportedError("a poly1d cannot hold traced values. Pass its `.coeffs`.")
     p = as_array(p)
     return p if p.ndim else as_vector(p)
 
 
-@implements(np.polyval)
-def _polyval(p: Any, x: Any) -> Any:
-    x = as_array(x)
-    total = np.zeros_like(x)
-    for coefficient in as_array(p):
-        total = total * x + coefficient
-    return total
-
-
-def _termwise(ufunc: np.ufunc, /, a1: Any, a2: Any) -> Any:
-    both = _coefficients(a1), _coefficients(a2)
-    length = max(map(len, both))
-    return ufunc(*(np.concatenate([np.zeros(length - len(p), p.dtype), p]) for p in both))
-
-
-implements(np.polyadd)(functools.partial(_termwise, np.add))
-implements(np.polysub)(functools.partial(_termwise, np.subtract))
-
-
-def _without_leading_zeros(p: Any) -> Any:
-    contents, p = available(p), as_vector(_coefficients(p))
+def _without_leading_zeros(p: Operand) -> AnyArray:
+    contents, p = try_static(p), as_vector(_coefficients(p))
     if contents is not None:
         return np.poly1d(contents).coeffs
     if len(p) > 1:
         problem = "np.polymul drops leading zeros, which would change its shape. Use np.convolve."
-        refuse(p[0] == 0, problem, TraceError)
+        raise_if(p[0] == 0, problem, TraceError)
     return p
 
 
 @implements(np.polymul)
-def _polymul(a1: Any, a2: Any) -> Any:
+def _polymul(a1: Operand, a2: Operand) -> TracedArray:
     return convolve(_without_leading_zeros(a1), _without_leading_zeros(a2))
 
 
 @implements(np.poly)
-def _poly(seq_of_zeros: Any) -> Any:
+def _poly(seq_of_zeros: Operand) -> Any:
     roots = _coefficients(seq_of_zeros)
     if roots.ndim > 1 or hlo.is_complex(roots.dtype):
         raise UnsupportedError(
@@ -67,40 +47,16 @@ def _poly(seq_of_zeros: Any) -> Any:
         )
     if not roots.size:
         return 1.0
-    dtype = np.poly(miniature(roots)).dtype
+    dtype = np.poly(tiny_dummy(roots)).dtype
     factors = (converted([1, -root], dtype) for root in converted(roots, dtype))
     return functools.reduce(convolve, factors)
 
 
-def _order(m: Any) -> int:
-    if int(m) < 0:
-        raise ValueError("The order of a derivative or an integral cannot be negative.")
-    return int(m)
-
-
-@implements(np.polyder)
-def _polyder(p: Any, m: Any = 1) -> Any:
-    p = _coefficients(p)
-    for _ in range(_order(m)):
-        p = p[:-1] * np.arange(len(p) - 1, 0, -1)
-    return p
-
-
-@implements(np.polyint)
-def _polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
-    p, m, constants = _coefficients(p), _order(m), as_vector(0.0 if k is None else k)
-    if 1 != len(constants) < m:
-        raise ValueError("k must be a scalar or a rank-1 array of length 1 or >m.")
-    for i in range(m):
-        p = np.concatenate([p / np.arange(len(p), 0, -1), constants[i % len(constants), None]])
-    return p
-
-
 @implements(np.vander)
-def _vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
+def _vander(x: Operand, N: int | None = None, increasing: bool = False) -> AnyArray:
     x = as_array(x)
     count = x.size if N is None else operator.index(N)
-    dtype = np.vander(miniature(x), min(count, 1)).dtype
+    dtype = np.vander(tiny_dummy(x), min(count, 1)).dtype
     factors = np.where(np.arange(count) == 0, 1, converted(x, dtype)[:, None])
     powers = np.cumprod(factors, 1, dtype)
     return powers if static(increasing) else powers[:, ::-1].copy()
@@ -108,7 +64,13 @@ def _vander(x: Any, N: Any = None, increasing: Any = False) -> Any:
 
 @implements(np.polyfit)
 def _polyfit(
-    x: Any, y: Any, deg: Any, rcond: Any = None, full: Any = False, w: Any = None, cov: Any = False
+    x: Operand,
+    y: Operand,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: Operand | None = None,
+    cov: bool | str = False,
 ) -> Any:
     x, y, count, cov = as_array(x) + 0.0, as_array(y) + 0.0, int(deg) + 1, static(cov)
     if count < 1:
@@ -123,10 +85,8 @@ def _polyfit(
         w = as_array(w) + 0.0
         if w.shape != x.shape:
             raise TypeError(f"expected w of shape {x.shape}, not {w.shape}")
-        design, columns = (
-            converted(design * w[:, None], design.dtype),
-            converted(columns * w[:, None], y.dtype),
-        )
+        design = converted(design * w[:, None], design.dtype)
+        columns = converted(columns * w[:, None], y.dtype)
     scale = np.sqrt(np.sum(design * design, 0))
     design = design / scale
     solution, residuals, rank, singular_values = np.linalg.lstsq(design, columns, rcond)

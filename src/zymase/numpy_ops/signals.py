@@ -1,20 +1,23 @@
-"""Functions of sampled signals: differences, integrals, interpolation and convolution."""
-
-from __future__ import annotations
+"""Sampled signals: `np.gradient`, `np.unwrap`, `np.interp`, `np.convolve`."""
 
 import functools
-import operator
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Value
-from zymase.numpy_ops.helpers import as_vector, converted, picked, refuse
-from zymase.numpy_ops.models import axis_index, axis_tuple, miniature
-from zymase.numpy_ops.selection import along
+from zymase.numpy_ops.common.arguments import (
+    as_vector,
+    axes_or_all,
+    axis_index,
+    converted,
+    raise_if,
+)
+from zymase.numpy_ops.common.dummies import tiny_dummy
+from zymase.numpy_ops.common.selection import along, gather_last
 from zymase.numpy_ops.sorting import searchsorted
-from zymase.numpy_ops.ufuncs import NO_VALUE, widened
+from zymase.numpy_ops.ufuncs.calls import widened
 from zymase.tracing import (
     TracedArray,
     as_array,
@@ -26,40 +29,22 @@ from zymase.tracing import (
     value_of,
     wrap,
 )
+from zymase.tracing.arrays.annotations import AnyArray, Axes, Numeric, Operand
 
+Mode = Literal["full", "same", "valid"]
 _MOST_SHIFTS = 32
 """A kernel up to this long is applied as shifted products, which fuse into one loop."""
 
 
-@implements(np.diff)
-def diff(
-    a: Any, n: Any = 1, axis: Any = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE
-) -> Any:
-    n = operator.index(n)
-    if n == 0:
-        return a
-    a = as_array(a)
-    np.diff(miniature(a), min(n, 1), static(axis))
-    axis = axis_index(axis, a.ndim)
-    edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
-    pieces = [piece for piece in (prepend, a, append) if piece is not NO_VALUE]
-    a = np.concatenate([p if shape_of(p) else np.broadcast_to(p, edge) for p in pieces], axis)
-    difference = np.not_equal if a.dtype == hlo.BOOL else np.subtract
-    for _ in range(n):
-        a = difference(a[along(axis, slice(1, None))], a[along(axis, slice(None, -1))])
-    return a
-
-
 @implements(np.ediff1d)
-def _ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+def _ediff1d(ary: Operand, to_end: Operand | None = None, to_begin: Operand | None = None) -> Any:
     flat = as_array(ary).reshape(-1)
-    pieces = [
-        as_array(p).reshape(-1) for p in (to_begin, flat[1:] - flat[:-1], to_end) if p is not None
-    ]
+    given = to_begin, flat[1:] - flat[:-1], to_end
+    pieces = [as_array(piece).reshape(-1) for piece in given if piece is not None]
     return np.concatenate(pieces, dtype=flat.dtype, casting="same_kind")
 
 
-def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
+def _slopes(f: AnyArray, spacing: Numeric, edge_order: int) -> Any:
     """The gradient along the last axis."""
     length = f.shape[-1]
     if length <= edge_order:
@@ -67,14 +52,16 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
     if shape_of(spacing) not in ((), (length,)):
         raise ValueError("distances must be scalars, or 1d and as long as their dimension")
     if shape_of(spacing):
-        steps = diff(spacing if hlo.is_inexact(dtype_of(spacing)) else converted(spacing, float))
+        steps: Any = np.diff(
+            converted(spacing, None if hlo.is_inexact(dtype_of(spacing)) else float)
+        )
         before, after = steps[:-1], steps[1:]
         ends = (steps[0], steps[1:2]), (steps[-1], steps[-2:-1])
-        rates = diff(f) / steps
+        rates = np.diff(f) / steps
         inner = (rates[..., :-1] * after + rates[..., 1:] * before) / (before + after)
     else:
         ends = (1, 1), (1, 1)
-        rates = diff(f) / spacing
+        rates = np.diff(f) / spacing
         inner = (f[..., 2:] - f[..., :-2]) / (2.0 * spacing)
     first, last = rates[..., :1], rates[..., -1:]
     if edge_order == 2:  # The slope of the parabola through three points, at the outermost.
@@ -88,9 +75,9 @@ def _slopes(f: Any, spacing: Any, edge_order: int) -> Any:
 
 
 @implements(np.gradient)
-def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+def _gradient(f: Any, *varargs: Numeric, axis: Axes = None, edge_order: int = 1) -> Any:
     f, edge_order = as_array(f), static(edge_order)
-    axes = range(f.ndim) if axis is None else axis_tuple(axis, f.ndim)
+    axes = axes_or_all(axis, f.ndim)
     spacings = varargs or (1.0,)
     if len(spacings) == 1 and not shape_of(spacings[0]):
         spacings *= len(axes)
@@ -108,23 +95,12 @@ def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> A
     return results[0] if len(results) == 1 else results
 
 
-@implements(np.trapezoid)
-def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
-    y = as_array(y)
-    position = axis_index(axis, y.ndim)
-    if len(shape_of(x)) == 1:
-        dx = np.expand_dims(diff(x), hlo.other_axes(y.ndim, [position]))
-    elif x is not None:
-        dx = diff(x, axis=axis)
-    return np.sum(
-        dx * (y[along(position, slice(1, None))] + y[along(position, slice(None, -1))]) / 2.0, axis
-    )
-
-
 @implements(np.unwrap)
-def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
+def _unwrap(
+    p: Operand, discont: Numeric | None = None, axis: int = -1, *, period: Numeric = 2 * np.pi
+) -> AnyArray:
     p = as_array(p)
-    steps, axis = diff(p, axis=axis), axis_index(axis, p.ndim)
+    steps, axis = np.diff(p, axis=axis), axis_index(axis, p.ndim)
     dtype = result_type(steps, period)
     half = period // 2 if hlo.is_integer(dtype) else period / 2
     wrapped = np.mod(steps + half, period) - half
@@ -136,19 +112,24 @@ def _unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np
 
 @implements(np.interp)
 def _interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
-) -> Any:
-    dtype = np.interp(miniature(x), miniature(xp), miniature(fp)).dtype
+    x: Operand,
+    xp: Operand,
+    fp: Operand,
+    left: Operand | None = None,
+    right: Operand | None = None,
+    period: Numeric | None = None,
+) -> TracedArray:
+    dtype = np.interp(tiny_dummy(x), tiny_dummy(xp), tiny_dummy(fp)).dtype
     if shape_of(xp) != shape_of(fp):
         raise ValueError("fp and xp are not of the same length.")
     x, xp, fp = converted(x, float), converted(xp, float), converted(fp, dtype)
     if not xp.size:
         return converted(x, dtype)
     if period is not None:
-        refuse(period == 0, "period must be a non-zero value")
+        raise_if(period == 0, "period must be a non-zero value")
         period, left, right = abs(period), None, None
         order = np.argsort(xp % period)
-        x, xp, fp = x % period, picked(xp % period, order), picked(fp, order)
+        x, xp, fp = x % period, gather_last(xp % period, order), gather_last(fp, order)
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
     result = _between(x, xp, fp) if len(xp) > 1 else fp[0]
@@ -156,17 +137,16 @@ def _interp(
     return converted(np.where(x > xp[-1], fp[-1] if right is None else right, result), dtype)
 
 
-def _between(x: TracedArray, xp: TracedArray, fp: TracedArray) -> Any:
+def _between(x: TracedArray, xp: AnyArray, fp: AnyArray) -> AnyArray:
     index = np.clip(searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
-    x0, x1, f0, f1 = (picked(table, index + i) for table in (xp, fp) for i in (0, 1))
+    x0, x1, f0, f1 = (gather_last(table, index + i) for table in (xp, fp) for i in (0, 1))
     slope = (f1 - f0) / np.where(x0 == x1, 1, x1 - x0)
     from_start, from_end = f0 + slope * (x - x0), f1 + slope * (x - x1)
     result = np.where((x == x1) | np.isnan(from_start), from_end, from_start)
     # Beside an infinite or NaN sample, a point on a sample or on a level stretch keeps its value.
     level = np.where((x == x0) | ((f0 == f1) & ~np.isnan(x)), f0, result)
-    return np.where(
-        np.isnan(result) | ((x == x0) & np.isinf(slope)), np.where(x == x1, f1, level), result
-    )
+    is_undefined = np.isnan(result) | ((x == x0) & np.isinf(slope))
+    return np.where(is_undefined, np.where(x == x1, f1, level), result)
 
 
 def _slide(signal: Value, taps: Value, padding: tuple[int, int]) -> Value:
@@ -186,9 +166,8 @@ def _slide(signal: Value, taps: Value, padding: tuple[int, int]) -> Value:
     return functools.reduce(hlo.add, terms)
 
 
-def _sliding_products(a: Any, v: Any, mode: Any, convolve: bool) -> TracedArray:
-    numpys = np.convolve if convolve else np.correlate
-    dtype = numpys(miniature(a), miniature(v), mode).dtype
+def _sliding_products(a: Operand, v: Operand, mode: Mode, convolve: bool) -> TracedArray:
+    dtype = (np.convolve if convolve else np.correlate)(tiny_dummy(a), tiny_dummy(v), mode).dtype
     working = np.int32 if dtype == hlo.BOOL else dtype
     signal, taps = (widened(value_of(as_vector(x), working)) for x in (a, v))
     taps = taps if convolve else hlo.conj(taps)
@@ -198,16 +177,15 @@ def _sliding_products(a: Any, v: Any, mode: Any, convolve: bool) -> TracedArray:
     paddings = {1: (0, 0), 2: (taps.size // 2, reach // 2), 3: (reach, reach)}
     padding = paddings[len(np.correlate([0, 0], [0, 0], mode))]  # NumPy has many spellings.
     result = _slide(signal, hlo.reverse(taps, [0]) if convolve else taps, padding)
-    return wrap(
-        hlo.convert(hlo.reverse(result, [0]) if swapped and not convolve else result, dtype)
-    )
+    result = hlo.reverse(result, [0]) if swapped and not convolve else result
+    return wrap(hlo.convert(result, dtype))
 
 
 @implements(np.convolve)
-def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+def convolve(a: Operand, v: Operand, mode: Mode = "full") -> TracedArray:
     return _sliding_products(a, v, mode, convolve=True)
 
 
 @implements(np.correlate)
-def _correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+def _correlate(a: Operand, v: Operand, mode: Mode = "valid") -> TracedArray:
     return _sliding_products(a, v, mode, convolve=False)

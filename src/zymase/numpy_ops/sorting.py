@@ -1,33 +1,34 @@
-"""Sorting, and searching in what is sorted. Every sort is stable, and puts NaN last."""
+"""`np.sort`, `np.searchsorted`, `np.isin` and their kin. Sorts are stable, and put NaN last."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Value
-from zymase.numpy_ops.floats import parts
-from zymase.numpy_ops.helpers import as_vector, converted, picked, refuse
-from zymase.numpy_ops.joining import on_axis
-from zymase.numpy_ops.models import axis_index, miniature
-from zymase.numpy_ops.ufuncs import NO_VALUE
+from zymase.numpy_ops.common import variants
+from zymase.numpy_ops.common.arguments import NO_VALUE, as_vector, axis_index, converted, raise_if
+from zymase.numpy_ops.common.dummies import tiny_dummy
+from zymase.numpy_ops.common.selection import gather_last
+from zymase.numpy_ops.manipulation.reshaping import on_axis
+from zymase.numpy_ops.ufuncs.floats import parts
 from zymase.tracing import (
+    TracedArray,
     as_array,
     assign,
     dtype_of,
     implements,
     known,
-    leave_out,
     new_array,
     shape_of,
     static,
     value_of,
     wrap,
 )
+from zymase.tracing.arrays.annotations import AnyArray, Operand, Operands, Routine
 
 _LONGEST_SCAN = 16
 """Up to this many sorted elements, comparing with each is faster than bisecting."""
@@ -35,11 +36,9 @@ _LONGEST_SCAN = 16
 
 def _precedes(x: Value, y: Value, descending: bool = False) -> Value:
     if hlo.is_complex(x.dtype):
-        flags = [tuple(map(hlo.is_nan, pair)) for pair in zip(parts(x), parts(y), strict=True)]
-        by_value = [
-            pair[::-1] if descending else pair for pair in zip(parts(x), parts(y), strict=True)
-        ]
-        return _precedes_by_keys([*flags, *by_value])
+        pairs = list(zip(parts(x), parts(y), strict=True))
+        flags = [tuple(map(hlo.is_nan, pair)) for pair in pairs]
+        return _precedes_by_keys([*flags, *(pair[::-1] if descending else pair for pair in pairs)])
     ordered = x > y if descending else x < y
     return ordered | (hlo.is_nan(y) & ~hlo.is_nan(x)) if hlo.is_float(x.dtype) else ordered
 
@@ -47,27 +46,27 @@ def _precedes(x: Value, y: Value, descending: bool = False) -> Value:
 def _precedes_by_keys(pairs: Sequence[Sequence[Value]]) -> Value:
     """The first pair that is no tie decides."""
     (x, y), *rest = pairs
-    return (
-        _precedes(x, y) | (~_precedes(y, x) & _precedes_by_keys(rest)) if rest else _precedes(x, y)
-    )
+    first = _precedes(x, y)
+    return first | (~_precedes(y, x) & _precedes_by_keys(rest)) if rest else first
 
 
+@variants(np.sort, given=False)
+@variants(np.argsort, np.ndarray.argsort, given=True)
 def _sorted(
     positions: bool,
     /,
-    a: Any,
-    axis: Any = -1,
-    kind: Any = None,
-    order: Any = None,
+    a: Operand,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: str | None = None,
     *,
-    stable: Any = None,
-    descending: Any = NO_VALUE,
-) -> Any:
+    stable: bool | None = None,
+    descending: bool = NO_VALUE,
+) -> AnyArray:
     a = as_array(a)
     newer = {} if descending is NO_VALUE else {"descending": static(descending)}
-    (np.argsort if positions else np.sort)(
-        miniature(a), static(axis), kind, order, stable=stable, **newer
-    )
+    function: Routine = np.argsort if positions else np.sort
+    function(tiny_dummy(a), static(axis), kind, order, stable=stable, **newer)
     a, axis = on_axis(a, axis)
     x = value_of(a)
     operands = [x, hlo.iota(x.shape, axis, np.intp)] if positions else [x]
@@ -75,27 +74,34 @@ def _sorted(
     return wrap(result, [] if positions else [a])
 
 
+@variants(np.partition, given=False)
+@variants(np.argpartition, np.ndarray.argpartition, given=True)
 def _partitioned(
     positions: bool,
     /,
-    a: Any,
+    a: Operand,
     kth: Any,
-    axis: Any = -1,
-    kind: Any = "introselect",
-    order: Any = None,
-) -> Any:
+    axis: int | None = -1,
+    kind: str = NO_VALUE,
+    order: str | None = None,
+    descending: bool = NO_VALUE,
+) -> AnyArray:
     """A sorted array is partitioned at every position."""
     a = as_array(a)
-    numpys = np.argpartition if positions else np.partition
-    numpys(miniature(a), np.zeros_like(miniature(kth)), static(axis), kind, order)
-    result = _sorted(positions, a, axis)
+    function: Routine = np.argpartition if positions else np.partition
+    options = {"kind": kind, "order": order, "descending": descending}
+    given = {name: static(x) for name, x in options.items() if x is not NO_VALUE}
+    function(tiny_dummy(a), np.zeros_like(tiny_dummy(kth)), static(axis), **given)
+    result = _sorted(positions, a, axis, descending=descending)
     if result.size:
         length, kth = result.shape[axis or 0], kth if np.ndim(kth) == 0 else as_array(kth)
-        refuse((kth < -length) | (kth >= length), f"kth is out of bounds for {length} elements")
+        raise_if((kth < -length) | (kth >= length), f"kth is out of bounds for {length} elements")
     return result
 
 
-def _in_place(arranged: Any, a: Any, /, *args: Any, **keywords: Any) -> None:
+@variants(np.ndarray.sort, given=_sorted)
+@variants(np.ndarray.partition, given=_partitioned)
+def _in_place(arranged: Routine, a: TracedArray, /, *args: object, **keywords: object) -> None:
     result = arranged(False, a, *args, **keywords)
     if result.shape != a.shape:
         raise TypeError("an array cannot be sorted in place along the axis None")
@@ -104,21 +110,8 @@ def _in_place(arranged: Any, a: Any, /, *args: Any, **keywords: Any) -> None:
     assign(a, result)
 
 
-implements(np.sort)(functools.partial(_sorted, False))
-implements(np.argsort, np.ndarray.argsort)(functools.partial(_sorted, True))
-implements(np.ndarray.sort)(functools.partial(_in_place, _sorted))
-implements(np.partition)(functools.partial(_partitioned, False))
-implements(np.argpartition, np.ndarray.argpartition)(functools.partial(_partitioned, True))
-implements(np.ndarray.partition)(functools.partial(_in_place, _partitioned))
-
-
-@implements(np.sort_complex)
-def _sort_complex(a: Any) -> Any:
-    return converted(_sorted(False, a), np.sort_complex(miniature(a)).dtype)
-
-
 @implements(np.lexsort)
-def _lexsort(keys: Any, axis: Any = -1) -> Any:
+def _lexsort(keys: Operands, axis: int = -1) -> TracedArray:
     values = [value_of(key) for key in keys][::-1]
     if not values:
         raise TypeError("need sequence of keys with len > 0 in lexsort")
@@ -142,10 +135,8 @@ def _insertion_points(ordered: Value, wanted: Value, right: bool) -> Value:
     length = ordered.size
     if length <= _LONGEST_SCAN:
         shape = (length, *wanted.shape)
-        passed = is_passed(
-            hlo.broadcast_in_dim(ordered, shape, [0]), hlo.broadcast_to(wanted, shape)
-        )
-        return hlo.reduce_sum(hlo.convert(passed, np.intp), [0])
+        pairs = hlo.broadcast_in_dim(ordered, shape, [0]), hlo.broadcast_to(wanted, shape)
+        return hlo.reduce_sum(hlo.convert(is_passed(*pairs), np.intp), [0])
     count = hlo.full(wanted.shape, 0, np.intp)
     dims = hlo.GatherDims((), (0,), (), (), (0,), wanted.ndim)
 
@@ -159,57 +150,49 @@ def _insertion_points(ordered: Value, wanted: Value, right: bool) -> Value:
 
 
 @implements(np.searchsorted, np.ndarray.searchsorted)
-def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
-    np.searchsorted(miniature(a), 0, side)
+def searchsorted(
+    a: Operand, v: Operand, side: Literal["left", "right"] = "left", sorter: Operand | None = None
+) -> TracedArray:
+    np.searchsorted(tiny_dummy(a), 0, side)
     if sorter is not None:
         sorter = as_array(sorter)
         if not hlo.is_integer(sorter.dtype):
             raise TypeError("sorter must only contain integers")
         if sorter.shape != shape_of(a):
             raise ValueError("sorter.size must equal a.size")
-        refuse((sorter < 0) | (sorter >= len(sorter)), "Sorter index out of range.")
-        a = picked(a, sorter)
+        raise_if((sorter < 0) | (sorter >= len(sorter)), "Sorter index out of range.")
+        a = gather_last(a, sorter)
     dtype = np.result_type(dtype_of(a), dtype_of(v))
     return wrap(_insertion_points(value_of(a, dtype), value_of(v, dtype), side == "right"))
 
 
 @implements(np.digitize)
-def _digitize(x: Any, bins: Any, right: Any = False) -> Any:
-    np.digitize(miniature(x), miniature(bins))
-    bins = as_vector(bins) if known(bins) is None else known(bins)
+def _digitize(x: Operand, bins: Operand, right: bool = False) -> TracedArray:
+    np.digitize(tiny_dummy(x), tiny_dummy(bins))
+    bins = as_vector(bins) if (contents := known(bins)) is None else contents
     falls, rises = np.any(bins[1:] < bins[:-1]), np.any(bins[1:] > bins[:-1])
-    refuse(falls & rises, "bins must be monotonically increasing or decreasing")
+    raise_if(falls & rises, "bins must be monotonically increasing or decreasing")
     found = searchsorted(np.where(falls, bins[::-1], bins), x, "left" if static(right) else "right")
     return converted(np.where(falls, len(bins) - found, found), np.intp)
 
 
 @implements(np.isin)
 def _isin(
-    element: Any,
-    test_elements: Any,
-    assume_unique: Any = False,
-    invert: Any = False,
+    element: Operand,
+    test_elements: Operand,
+    assume_unique: bool = False,
+    invert: bool = False,
     *,
     kind: Any = None,
-) -> Any:
+) -> TracedArray:
     """`assume_unique` and `kind` choose among algorithms that have one result."""
-    np.isin(miniature(element), miniature(test_elements), kind=kind)
+    np.isin(tiny_dummy(element), tiny_dummy(test_elements), kind=kind)
     element, candidates = as_array(element), as_array(test_elements).reshape(-1)
     if len(candidates) <= _LONGEST_SCAN:
         found = np.any(element[..., None] == candidates, -1)
     else:
         candidates = np.sort(candidates)
-        if hlo.is_integer(element.dtype) and hlo.is_integer(candidates.dtype):
-            nearest = searchsorted(candidates, converted(element, candidates.dtype))
-        else:
-            nearest = searchsorted(candidates, element)
-        found = picked(candidates, nearest) == element
+        are_integers = hlo.is_integer(element.dtype) and hlo.is_integer(candidates.dtype)
+        wanted = converted(element, candidates.dtype) if are_integers else element
+        found = gather_last(candidates, searchsorted(candidates, wanted)) == element
     return new_array(value_of(~found if static(invert) else found))
-
-
-leave_out(
-    "the size of its result depends on the values. Mark elements with a mask, as np.isin does, "
-    "or count them with np.bincount.",
-    *(np.unique, np.unique_all, np.unique_counts, np.unique_inverse, np.unique_values),
-    *(np.intersect1d, np.setdiff1d, np.setxor1d, np.union1d, np.trim_zeros),
-)

@@ -2,23 +2,27 @@
 
 A program with effects carries a status: a vector of int64 that is all zeros until something
 fails. It then holds the number of the failed check or callback, from 1, and a check's details.
+
+The status is threaded through the program as a token would be. A check becomes a `select` that
+keeps any earlier failure, a callback takes the status and returns it, and a loop or a branch with
+an effect gets it as one more carry or result. Data dependence alone then keeps them in order.
 """
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from zymase import hlo
 from zymase.errors import ModuleError, UnsupportedError, located
 from zymase.hlo import INDEX, Array, Block, DType, Function, Op, TensorType, Value
-from zymase.passes.composites.custom import CUSTOM_RULES
-from zymase.passes.rewrite import Patterns
+from zymase.hlo.abi import HostCall
+from zymase.hlo.composites.custom import CUSTOM_RULES
+from zymase.hlo.rewrite import Patterns
 
 _CALLS_PYTHON = re.compile(r"@xla_\w*python_\w+_callback")
 _RUN_ID = TensorType((), INDEX)
@@ -35,6 +39,17 @@ def dropping(is_dropped: Callable[[Op], bool]) -> Patterns:
 
 def without_checks(function: Function) -> Function:
     return dropping(lambda op: op.kind == hlo.CHECK).apply(function)
+
+
+def without_implicit_effects(function: Function) -> Function:
+    """Without the host calls that give it nothing, such as a `print`. A `callback` stays."""
+
+    def is_implicit(op: Op) -> bool:
+        is_host_call = isinstance(op.host, HostCall) and not op.host.name.startswith("zymase.")
+        return is_host_call and not op.results
+
+    has_any = any(map(is_implicit, function.body.walk()))
+    return dropping(is_implicit).apply(function) if has_any else function
 
 
 def effect_sites(function: Function) -> list[Op]:
@@ -54,29 +69,26 @@ def effect_sites(function: Function) -> list[Op]:
 
 
 def with_status(
-    function: Function, sites: Sequence[Op], donated: Mapping[int, int], platform: str
+    function: Function,
+    sites: Sequence[Op],
+    donated: Mapping[int, int],
+    platform: str,
+    unstopped: Collection[Op],
 ) -> Function:
     """A lowered function that has sites, with the status as one more result.
 
     With a callback, the run's id is one more argument, and the host gets (id, number, status,
     *operands) and returns (status, *results). After a failure, a result that takes over an
-    argument holds that argument's value.
+    argument holds that argument's value, and every loop with an effect stops but the `unstopped`.
     """
     with hlo.Builder() as builder:
         args = [builder.argument(tensor) for tensor in function.arg_types]
-        has_callback = any(op.kind == hlo.CALLBACK for op in sites)
-        shared = _Shared(
-            {op: number for number, op in enumerate(sites, 1)},
-            builder.argument(_RUN_ID) if has_callback else None,
-            platform,
-        )
-        width = max(len(op.operands) if op.kind == hlo.CHECK else 1 for op in sites)
-        thread = _Thread(shared, hlo.full((width,), 0, INDEX))
+        thread = _StatusThreader(sites, platform, unstopped)
         return builder.finish([*_undoing(thread, function.body, args, donated), thread.status()])
 
 
 def _undoing(
-    thread: _Thread, body: Block, args: Sequence[Value], donated: Mapping[int, int]
+    thread: _StatusThreader, body: Block, args: Sequence[Value], donated: Mapping[int, int]
 ) -> list[Value]:
     """Emit the body, whose donated results are their arguments again if anything fails.
 
@@ -104,8 +116,7 @@ def _undoing(
 
 
 def _is_straight(op: Op) -> bool:
-    inner = (other for region in op.regions for other in region.walk())
-    return not op.has_effect and all(other.kind != "while" for other in (op, *inner))
+    return not op.has_effect and all(inner.kind != "while" for inner in op.walk())
 
 
 def donation_marks(function: Function, donated: Mapping[int, int]) -> list[dict[str, np.int32]]:
@@ -140,28 +151,16 @@ def _has_failed(status: Value) -> Value:
     return hlo.ne(hlo.reshape(hlo.slice_axis(status, 0, 0, 1), ()), 0)
 
 
-def _row_major(tensor: TensorType) -> tuple[int, ...]:
-    return tuple(reversed(range(len(tensor.shape))))
+class _StatusThreader:
+    """Copies ops, and holds the status after the latest."""
 
-
-class _Shared(NamedTuple):
-    numbers: Mapping[Op, int]
-    run_id: Value | None
-    platform: str
-
-
-def _threaded(shared: _Shared, block: Block, inputs: Sequence[Value], status: Value) -> list[Value]:
-    """Emit the block. Returns its results and then the status after it."""
-    thread = _Thread(shared, status)
-    return [*hlo.interpret(block, inputs, thread.visit), thread.status()]
-
-
-class _Thread:
-    """The status along one block."""
-
-    def __init__(self, shared: _Shared, status: Value) -> None:
-        self._shared = shared
-        self._status = status
+    def __init__(self, sites: Sequence[Op], platform: str, unstopped: Collection[Op]) -> None:
+        self._numbers = {op: number for number, op in enumerate(sites, 1)}
+        self._platform, self._unstopped = platform, unstopped
+        has_callback = any(op.kind == hlo.CALLBACK for op in sites)
+        self._run_id = hlo.current_builder().argument(_RUN_ID) if has_callback else None
+        width = max(len(op.operands) if op.kind == hlo.CHECK else 1 for op in sites)
+        self._status = hlo.full((width,), 0, INDEX)
         self._pending: list[tuple[Value, Value]] = []
         """For each check since, whether it failed, and the status that would say so."""
 
@@ -177,16 +176,15 @@ class _Thread:
 
     def visit(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
         if op.kind == hlo.CHECK:
-            self._check(self._shared.numbers[op], *inputs)
+            self._check(self._numbers[op], *inputs)
             return []
-        numbers = self._shared.numbers
         if op.kind == hlo.CALLBACK:
             *results, self._status = self._callback(op, inputs)
-        elif not op.has_effect or not any(o in numbers for r in op.regions for o in r.walk()):
+        elif not op.has_effect or not any(inner in self._numbers for inner in op.walk()):
             results = hlo.copy(op, inputs).results
         elif op.kind == "while":
             *results, self._status = self._loop(op, inputs)
-        elif op.kind in ("case", "if"):
+        elif op.kind in hlo.BRANCHES:
             *results, self._status = self._branches(op, inputs)
         else:
             message = f"a run-time check or a callback cannot run inside stablehlo.{op.name}"
@@ -212,38 +210,38 @@ class _Thread:
         self._pending.append((hlo.reshape(failed, ()), report))
 
     def _callback(self, op: Op, inputs: list[Value]) -> list[Value]:
-        # Each callback takes the status that the one before returned, which keeps them in order.
-        numbers, run_id, platform = self._shared
-        assert run_id is not None
-        operands = [run_id, hlo.constant(numbers[op], INDEX), self.status(), *inputs]
+        assert self._run_id is not None
+        operands = [self._run_id, hlo.constant(self._numbers[op], INDEX), self.status(), *inputs]
         types = [value.type for value in (self._status, *op.results)]
         attrs = {
-            "call_target_name": f"xla_ffi_python_{platform}_callback",
+            "call_target_name": f"xla_ffi_python_{self._platform}_callback",
             "has_side_effect": True,
             "api_version": 4,
             "backend_config": {"index": np.uint64(0)},
-            "operand_layouts": [_row_major(x.type) for x in operands],
-            "result_layouts": [_row_major(tensor) for tensor in types],
+            "operand_layouts": [hlo.row_major(x.ndim) for x in operands],
+            "result_layouts": [hlo.row_major(len(tensor.shape)) for tensor in types],
         }
         status, *results = hlo.emit("custom_call", operands, types, attrs).results
         return [*results, status]
 
-    def _region(self, op: Op, block: Block, inputs: list[Value]) -> Callable[..., list[Value]]:
-        """The region as a function from its arguments and a status, to its results and one."""
-        captured = op.captured_by(block, inputs)
-        return lambda *xs: _threaded(self._shared, block, [*xs[:-1], *captured], xs[-1])
+    def _region(self, op: Op, block: Block, inputs: list[Value], *args: Value) -> list[Value]:
+        """Emit the region, whose arguments and results end in a status."""
+        *carries, self._status = args
+        results = hlo.interpret(block, [*carries, *op.captured_by(block, inputs)], self.visit)
+        return [*results, self.status()]
 
     def _branches(self, op: Op, inputs: list[Value]) -> list[Value]:
         status = self.status()
-        branches = [self._region(op, block, inputs) for block in op.regions]
-        regions = [hlo.Region((), functools.partial(branch, status)) for branch in branches]
+        regions = [hlo.Region((), partial(self._region, op, b, inputs, status)) for b in op.regions]
         types = [value.type for value in (*op.results, status)]
         return hlo.emit(op.name, inputs[:1], types, regions=regions).results
 
     def _loop(self, op: Op, inputs: list[Value]) -> list[Value]:
-        condition, body = (self._region(op, block, inputs) for block in op.regions)
+        condition, body = (partial(self._region, op, block, inputs) for block in op.regions)
         start = [*inputs[: len(op.operands)], self.status()]
         if not op.regions[0].has_effect:
+            if op in self._unstopped:
+                return hlo.while_(lambda *xs: condition(*xs)[0], body, start)
             return hlo.while_(lambda *xs: condition(*xs)[0] & ~_has_failed(xs[-1]), body, start)
 
         # A condition cannot return a status, so it runs before the loop and after each step.

@@ -7,28 +7,22 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zymase import hlo, tracing
-from zymase.api.compiled import internal
-from zymase.api.control import scan
-from zymase.api.transfer import to_device
-from zymase.api.validation import refuse
-from zymase.errors import TraceError, located, user_line
+from zymase.errors import TraceError, hiding_our_frames, located, user_line
 from zymase.hlo import Shape
-from zymase.numpy_ops import random_bits
-from zymase.numpy_ops.models import axis_index
-from zymase.random import parameters, samplers
-from zymase.random.parameters import (
-    float_dtype,
-    no_derivative,
-    not_negative,
-    positive,
-    reals,
-    shape_for,
-)
+from zymase.jitting.arrays.transfer import to_device
+from zymase.jitting.compiled import internal
+from zymase.numpy_ops.common.arguments import axis_index
+from zymase.random import bits, parameters, samplers
+from zymase.random.parameters import Size, no_derivative, not_negative, positive, reals, shape_for
+from zymase.tracing import AnyArray, Operand, Out
+from zymase.tracing.validation import refuse
+from zymase.transforms.combinators import scan
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _DOUBLE = np.dtype(np.float64)
@@ -40,8 +34,8 @@ def _draw(method: _F) -> _F:
     """Record the method in the active trace, or else compile and run it on its own."""
 
     @internal
-    def record(self: Generator, /, *args: Any, **kwargs: Any) -> Any:
-        if tracing.shape_of(self.state) != random_bits.STATE_SHAPE:
+    def record(self: Generator, /, *args: object, **kwargs: object) -> object:
+        if tracing.shape_of(self.state) != bits.STATE_SHAPE:
             problem = "this is a stack of generators, or a slice of the state of one"
             advice = "Map over a stack with vmap, and give a single generator None in in_axes."
             raise located(TraceError(f"{problem}. {advice}"))
@@ -52,14 +46,10 @@ def _draw(method: _F) -> _F:
             located(error)
             raise
 
-    @functools.wraps(method)
-    def draw(*args: Any, **kwargs: Any) -> Any:
-        return record(*args, **kwargs)
-
-    return cast(_F, draw)
+    return cast(_F, functools.wraps(method)(hiding_our_frames(record.__call__)))
 
 
-def _result(x: Any, size: Any, out: Any = None) -> Any:
+def _result(x: AnyArray, size: Size, out: Out = None) -> Any:
     """As in NumPy, a single draw is a Python number."""
     if out is not None:
         if (out.shape, out.dtype) != (x.shape, x.dtype):
@@ -71,7 +61,7 @@ def _result(x: Any, size: Any, out: Any = None) -> Any:
     return tracing.new_array(tracing.value_of(x))
 
 
-def _size(size: Any, out: Any) -> Any:
+def _size(size: Size, out: Out) -> Any:
     return out.shape if size is None and out is not None else size
 
 
@@ -83,120 +73,127 @@ class Generator:
     numbers.
     """
 
-    def __init__(self, state: Any) -> None:
+    _holds_random_bits = True
+    """Tells `tree_map` that `state` holds no quantities."""
+
+    def __init__(self, state: AnyArray) -> None:
         self.state = state
 
     def __repr__(self) -> str:
         return f"zymase.random.Generator({self.state!r})"
 
     def _open(self, shape: Shape) -> Any:
-        return random_bits.open_uniform(self.state, shape, _DOUBLE)
+        return bits.open_uniform(self.state, shape, _DOUBLE)
 
     def _exponential(self, shape: Shape) -> Any:
         return -np.log(self._open(shape))
 
     def _normal(self, shape: Shape) -> Any:
-        return random_bits.normal(self.state, shape, _DOUBLE)
+        return bits.normal(self.state, shape, _DOUBLE)
 
-    def _gamma(self, shape: Any) -> Any:
+    def _gamma(self, shape: AnyArray) -> Any:
         return np.exp(samplers.log_gamma(self.state, shape))
 
     @_draw
     def spawn(self, n_children: int) -> list[Generator]:
         """Independent generators. Unlike NumPy's, this advances the stream."""
-        seeds = random_bits.words(self.state, (operator.index(n_children), 1))
-        return [Generator(random_bits.seeded(seed)) for seed in seeds]
+        seeds = bits.words(self.state, (operator.index(n_children), 1))
+        return [Generator(bits.seeded(seed)) for seed in seeds]
 
     @_draw
-    def random(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
-        x = random_bits.uniform(self.state, shape_for(_size(size, out)), float_dtype(dtype))
+    def random(self, size: Size = None, dtype: DTypeLike = np.float64, out: Out = None) -> Any:
+        x = bits.uniform(self.state, shape_for(_size(size, out)), parameters.float_dtype(dtype))
         return _result(x, size, out)
 
     @_draw
-    def standard_normal(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
-        x = random_bits.normal(self.state, shape_for(_size(size, out)), float_dtype(dtype))
+    def standard_normal(
+        self, size: Size = None, dtype: DTypeLike = np.float64, out: Out = None
+    ) -> Any:
+        x = bits.normal(self.state, shape_for(_size(size, out)), parameters.float_dtype(dtype))
         return _result(x, size, out)
 
     @_draw
     def standard_exponential(
-        self, size: Any = None, dtype: Any = np.float64, method: str = "zig", out: Any = None
+        self, size: Size = None, dtype: DTypeLike = np.float64, method: str = "zig", out: Out = None
     ) -> Any:
         """Both of NumPy's methods are done by inversion."""
-        u = random_bits.open_uniform(self.state, shape_for(_size(size, out)), float_dtype(dtype))
+        u = bits.open_uniform(
+            self.state, shape_for(_size(size, out)), parameters.float_dtype(dtype)
+        )
         return _result(-np.log(u), size, out)
 
     @_draw
     def standard_gamma(
-        self, shape: Any, size: Any = None, dtype: Any = np.float64, out: Any = None
+        self, shape: Operand, size: Size = None, dtype: DTypeLike = np.float64, out: Out = None
     ) -> Any:
         (shape,) = reals(_size(size, out), not_negative("shape", shape))
-        return _result(self._gamma(shape).astype(float_dtype(dtype)), size, out)
+        return _result(self._gamma(shape).astype(parameters.float_dtype(dtype)), size, out)
 
     @_draw
-    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+    def uniform(self, low: Operand = 0.0, high: Operand = 1.0, size: Size = None) -> Any:
         low, high = parameters.given(low), parameters.given(high)
         refuse(high < low, ValueError, "high - low < 0")
         low, high = reals(size, low, high)
         return _result(low + (high - low) * self.random(low.shape), size)
 
     @_draw
-    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    def normal(self, loc: Operand = 0.0, scale: Operand = 1.0, size: Size = None) -> Any:
         loc, scale = reals(size, loc, not_negative("scale", scale))
         return _result(loc + scale * self._normal(loc.shape), size)
 
     @_draw
-    def lognormal(self, mean: Any = 0.0, sigma: Any = 1.0, size: Any = None) -> Any:
+    def lognormal(self, mean: Operand = 0.0, sigma: Operand = 1.0, size: Size = None) -> Any:
         mean, sigma = reals(size, mean, not_negative("sigma", sigma))
         return _result(np.exp(mean + sigma * self._normal(mean.shape)), size)
 
     @_draw
-    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+    def exponential(self, scale: Operand = 1.0, size: Size = None) -> Any:
         (scale,) = reals(size, not_negative("scale", scale))
         return _result(scale * self._exponential(scale.shape), size)
 
     @_draw
-    def laplace(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    def laplace(self, loc: Operand = 0.0, scale: Operand = 1.0, size: Size = None) -> Any:
         loc, scale = reals(size, loc, not_negative("scale", scale))
         u = self._open(loc.shape)
         return _result(loc + scale * np.sign(0.5 - u) * np.log(2 * np.minimum(u, 1 - u)), size)
 
     @_draw
-    def logistic(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    def logistic(self, loc: Operand = 0.0, scale: Operand = 1.0, size: Size = None) -> Any:
         loc, scale = reals(size, loc, not_negative("scale", scale))
         u = self._open(loc.shape)
         return _result(loc + scale * np.log(u / (1 - u)), size)
 
     @_draw
-    def gumbel(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+    def gumbel(self, loc: Operand = 0.0, scale: Operand = 1.0, size: Size = None) -> Any:
         loc, scale = reals(size, loc, not_negative("scale", scale))
         return _result(loc - scale * np.log(self._exponential(loc.shape)), size)
 
     @_draw
-    def rayleigh(self, scale: Any = 1.0, size: Any = None) -> Any:
+    def rayleigh(self, scale: Operand = 1.0, size: Size = None) -> Any:
         (scale,) = reals(size, not_negative("scale", scale))
         return _result(scale * np.sqrt(2 * self._exponential(scale.shape)), size)
 
     @_draw
-    def weibull(self, a: Any, size: Any = None) -> Any:
+    def weibull(self, a: Operand, size: Size = None) -> Any:
         (a,) = reals(size, not_negative("a", a))
         return _result(np.where(a == 0, 0, self._exponential(a.shape) ** (1 / a)), size)
 
     @_draw
-    def pareto(self, a: Any, size: Any = None) -> Any:
+    def pareto(self, a: Operand, size: Size = None) -> Any:
         (a,) = reals(size, positive("a", a))
         return _result(np.expm1(self._exponential(a.shape) / a), size)
 
     @_draw
-    def power(self, a: Any, size: Any = None) -> Any:
+    def power(self, a: Operand, size: Size = None) -> Any:
         (a,) = reals(size, positive("a", a))
         return _result(self._open(a.shape) ** (1 / a), size)
 
     @_draw
-    def standard_cauchy(self, size: Any = None) -> Any:
+    def standard_cauchy(self, size: Size = None) -> Any:
         return _result(np.tan(np.pi * (self._open(shape_for(size)) - 0.5)), size)
 
     @_draw
-    def triangular(self, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
+    def triangular(self, left: Operand, mode: Operand, right: Operand, size: Size = None) -> Any:
         left, mode, right = map(parameters.given, (left, mode, right))
         is_invalid = (left > mode) | (mode > right) | (left == right)
         refuse(is_invalid, ValueError, "left <= mode <= right and left < right must hold")
@@ -207,40 +204,40 @@ class Generator:
         return _result(np.where(u * width <= mode - left, rising, falling), size)
 
     @_draw
-    def gamma(self, shape: Any, scale: Any = 1.0, size: Any = None) -> Any:
+    def gamma(self, shape: Operand, scale: Operand = 1.0, size: Size = None) -> Any:
         shape, scale = reals(size, not_negative("shape", shape), not_negative("scale", scale))
         return _result(scale * self._gamma(shape), size)
 
     @_draw
-    def chisquare(self, df: Any, size: Any = None) -> Any:
+    def chisquare(self, df: Operand, size: Size = None) -> Any:
         (df,) = reals(size, positive("df", df))
         return _result(2 * self._gamma(df / 2), size)
 
     @_draw
-    def standard_t(self, df: Any, size: Any = None) -> Any:
+    def standard_t(self, df: Operand, size: Size = None) -> Any:
         (df,) = reals(size, positive("df", df))
         return _result(self._normal(df.shape) * np.sqrt(df / 2 / self._gamma(df / 2)), size)
 
     @_draw
-    def f(self, dfnum: Any, dfden: Any, size: Any = None) -> Any:
+    def f(self, dfnum: Operand, dfden: Operand, size: Size = None) -> Any:
         halves = np.stack(reals(size, positive("dfnum", dfnum), positive("dfden", dfden))) / 2
         above, below = self._gamma(halves) / halves
         return _result(above / below, size)
 
     @_draw
-    def noncentral_chisquare(self, df: Any, nonc: Any, size: Any = None) -> Any:
+    def noncentral_chisquare(self, df: Operand, nonc: Operand, size: Size = None) -> Any:
         df, nonc = reals(size, positive("df", df), not_negative("nonc", nonc))
         extra = self.poisson(no_derivative("nonc", nonc) / 2)
         return _result(2 * self._gamma(df / 2 + extra), size)
 
     @_draw
-    def noncentral_f(self, dfnum: Any, dfden: Any, nonc: Any, size: Any = None) -> Any:
+    def noncentral_f(self, dfnum: Operand, dfden: Operand, nonc: Operand, size: Size = None) -> Any:
         dfnum, dfden, nonc = reals(size, positive("dfnum", dfnum), positive("dfden", dfden), nonc)
         above = self.noncentral_chisquare(dfnum, nonc) / dfnum
         return _result(tracing.as_array(above / (self._gamma(dfden / 2) * 2 / dfden)), size)
 
     @_draw
-    def wald(self, mean: Any, scale: Any, size: Any = None) -> Any:
+    def wald(self, mean: Operand, scale: Operand, size: Size = None) -> Any:
         mean, scale = reals(size, positive("mean", mean), positive("scale", scale))
         mean, scale = no_derivative("mean", mean), no_derivative("scale", scale)
         y = mean * self._normal(mean.shape) ** 2 / (2 * scale)
@@ -249,24 +246,24 @@ class Generator:
         return _result(np.where(is_small, mean / ratio, mean * ratio), size)
 
     @_draw
-    def vonmises(self, mu: Any, kappa: Any, size: Any = None) -> Any:
+    def vonmises(self, mu: Operand, kappa: Operand, size: Size = None) -> Any:
         mu, kappa = reals(size, mu, not_negative("kappa", kappa))
         x = mu + samplers.von_mises(self.state, no_derivative("kappa", kappa))
         return _result(x - 2 * np.pi * np.round(x / (2 * np.pi)), size)
 
     @_draw
-    def beta(self, a: Any, b: Any, size: Any = None) -> Any:
+    def beta(self, a: Operand, b: Operand, size: Size = None) -> Any:
         shapes = np.stack(reals(size, positive("a", a), positive("b", b)), -1)
         return _result(self._shares(shapes)[..., 0], size)
 
     @_draw
-    def dirichlet(self, alpha: Any, size: Any = None) -> Any:
+    def dirichlet(self, alpha: Operand, size: Size = None) -> Any:
         alpha = not_negative("alpha", alpha)
         if len(tracing.shape_of(alpha)) != 1:
             raise ValueError(f"alpha must have one axis, not shape {tracing.shape_of(alpha)}")
         return self._shares(*reals((*shape_for(size), len(alpha)), alpha))
 
-    def _shares(self, shapes: Any) -> Any:
+    def _shares(self, shapes: AnyArray) -> Any:
         logs = samplers.log_gamma(self.state, shapes)
         terms = np.exp(logs - np.max(logs, -1, keepdims=True))
         return terms / np.sum(terms, -1, keepdims=True)
@@ -274,9 +271,9 @@ class Generator:
     @_draw
     def multivariate_normal(
         self,
-        mean: Any,
-        cov: Any,
-        size: Any = None,
+        mean: Operand,
+        cov: Operand,
+        size: Size = None,
         check_valid: str = "warn",
         tol: float = 1e-8,
         *,
@@ -304,41 +301,41 @@ class Generator:
     @_draw
     def integers(
         self,
-        low: Any,
-        high: Any = None,
-        size: Any = None,
-        dtype: Any = np.int64,
+        low: Operand,
+        high: Operand | None = None,
+        size: Size = None,
+        dtype: DTypeLike = np.int64,
         endpoint: bool = False,
     ) -> Any:
         first, span = parameters.integer_range(low, high, np.dtype(dtype), bool(endpoint))
-        x = (first + random_bits.up_to(self.state, shape_for(size, span.shape), span)).astype(dtype)
+        x = (first + bits.up_to(self.state, shape_for(size, span.shape), span)).astype(dtype)
         is_numpys = size is None and dtype not in (int, bool)
         return x[()] if is_numpys else _result(x, size)
 
     @_draw
-    def geometric(self, p: Any, size: Any = None) -> Any:
+    def geometric(self, p: Operand, size: Size = None) -> Any:
         (p,) = reals(size, positive("p", parameters.probability("p", p)))
         tries = np.ceil(self._exponential(p.shape) / -np.log1p(-p))
         return _result(np.clip(tries, 1, 2.0**63 - 1024).astype(np.int64), size)
 
     @_draw
-    def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+    def poisson(self, lam: Operand = 1.0, size: Size = None) -> Any:
         message = f"lam < 0, lam > {_LARGEST_MEAN:g} or lam is NaN"
         lam = parameters.checked(lam, lambda x: (x < 0) | (x > _LARGEST_MEAN) | (x != x), message)
         return _result(samplers.poisson(self.state, *reals(size, lam)), size)
 
     @_draw
-    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+    def binomial(self, n: Operand, p: Operand, size: Size = None) -> Any:
         n, p = reals(size, parameters.trials(n), parameters.probability("p", p))
         return _result(samplers.binomial(self.state, n, p), size)
 
     @_draw
-    def negative_binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+    def negative_binomial(self, n: Operand, p: Operand, size: Size = None) -> Any:
         n, p = reals(size, positive("n", n), positive("p", parameters.probability("p", p)))
         return _result(samplers.poisson(self.state, self._gamma(n) * (1 - p) / p), size)
 
     @_draw
-    def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
+    def multinomial(self, n: Operand, pvals: Operand, size: Size = None) -> Any:
         """The last category takes what the others leave."""
         n, pvals = parameters.trials(n), parameters.probability("pvals", pvals)
         if not tracing.shape_of(pvals) or not pvals.shape[-1]:
@@ -351,7 +348,7 @@ class Generator:
         chances = np.moveaxis(pvals, -1, 0)[:-1]
         remaining = 1 - (np.cumsum(chances, 0) - chances)
 
-        def category(left: Any, chance: Any) -> tuple[Any, Any]:
+        def category(left: AnyArray, chance: AnyArray) -> tuple[Any, Any]:
             count = samplers.binomial(self.state, left, chance)
             return left - count, count
 
@@ -359,18 +356,20 @@ class Generator:
         return np.moveaxis(np.concatenate([counts, rest[None].astype(np.int64)]), 0, -1).copy()
 
     @_draw
-    def logseries(self, p: Any, size: Any = None) -> Any:
+    def logseries(self, p: Operand, size: Size = None) -> Any:
         message = "p < 0, p >= 1 or p is NaN"
         (p,) = reals(size, parameters.checked(p, lambda x: (x < 0) | (x >= 1) | (x != x), message))
         return _result(self.geometric(np.exp(self._open(p.shape) * np.log1p(-p)), p.shape), size)
 
     @_draw
-    def zipf(self, a: Any, size: Any = None) -> Any:
+    def zipf(self, a: Operand, size: Size = None) -> Any:
         a = parameters.checked(a, lambda x: (x <= 1) | (x != x), "a <= 1 or a is NaN")
         return _result(samplers.zipf(self.state, *reals(size, a)), size)
 
     @_draw
-    def hypergeometric(self, ngood: Any, nbad: Any, nsample: Any, size: Any = None) -> Any:
+    def hypergeometric(
+        self, ngood: Operand, nbad: Operand, nsample: Operand, size: Size = None
+    ) -> Any:
         good, bad, sample = reals(size, *map(parameters.trials, (ngood, nbad, nsample)))
         refuse(np.maximum(good, bad) >= 1e9, ValueError, "ngood and nbad must be less than 1e9")
         refuse(good + bad < sample, ValueError, "ngood + nbad < nsample")
@@ -378,14 +377,14 @@ class Generator:
 
     @_draw
     def multivariate_hypergeometric(
-        self, colors: Any, nsample: Any, size: Any = None, method: str = "marginals"
+        self, colors: Operand, nsample: Operand, size: Size = None, method: str = "marginals"
     ) -> Any:
         """Both of NumPy's methods are done by marginals."""
         colors = tracing.as_array(parameters.trials(colors)).astype(np.int64)
         if colors.ndim != 1 or tracing.shape_of(nsample):
             raise ValueError("colors must have one axis, and nsample none")
 
-        def color(left: Any, counts: Any) -> tuple[Any, Any]:
+        def color(left: AnyArray, counts: AnyArray) -> tuple[Any, Any]:
             count = self.hypergeometric(counts[0], counts[1], left, left.shape)
             return left - count, count
 
@@ -398,7 +397,7 @@ class Generator:
         return np.asarray(self.integers(256, size=length, dtype=np.uint8)).tobytes()
 
     def _order(self, shape: Shape, axis: int = 0) -> Any:
-        return np.argsort(random_bits.words(self.state, shape), axis)
+        return np.argsort(bits.words(self.state, shape), axis)
 
     @_draw
     def permutation(self, x: Any, axis: int = 0) -> Any:
@@ -408,14 +407,14 @@ class Generator:
         return np.take(x, self._order((x.shape[axis_index(axis, x.ndim)],)), axis, mode="clip")
 
     @_draw
-    def shuffle(self, x: Any, axis: int = 0) -> None:
+    def shuffle(self, x: AnyArray, axis: int = 0) -> None:
         if not isinstance(x, np.ndarray) or not x.shape:
             advice = "Index anything else by permutation(len(x))."
             raise TypeError(f"only an array with an axis can be shuffled on the device. {advice}")
         tracing.assign(x, self.permutation(x, axis))
 
     @_draw
-    def permuted(self, x: Any, *, axis: int | None = None, out: Any = None) -> Any:
+    def permuted(self, x: Operand, *, axis: int | None = None, out: Out = None) -> Any:
         x = tracing.as_array(x)
         if axis is None:
             return _result(self.permutation(x.ravel()).reshape(x.shape), x.shape, out)
@@ -425,9 +424,9 @@ class Generator:
     def choice(
         self,
         a: Any,
-        size: Any = None,
+        size: Size = None,
         replace: bool = True,
-        p: Any = None,
+        p: Operand | None = None,
         axis: int = 0,
         shuffle: bool = True,
     ) -> Any:
@@ -446,13 +445,13 @@ class Generator:
         chosen = np.take(tracing.as_array(a), indices, axis, mode="clip")
         return chosen if size is None else _result(chosen, size)
 
-    def _with_replacement(self, population: int, shape: Shape, p: Any) -> Any:
+    def _with_replacement(self, population: int, shape: Shape, p: AnyArray | None) -> Any:
         if p is None:
             return self.integers(max(population, 1), size=shape)
         total = np.cumsum(p)
         return np.searchsorted(total / total[-1], self.random(shape), side="right")
 
-    def _without_replacement(self, population: int, shape: Shape, p: Any) -> Any:
+    def _without_replacement(self, population: int, shape: Shape, p: AnyArray | None) -> Any:
         count = math.prod(shape)
         if count > population:
             raise ValueError("Cannot take a larger sample than population when replace is False")
@@ -462,7 +461,19 @@ class Generator:
         return np.argsort(self._exponential(p.shape) / p)[:count].reshape(shape)
 
 
-def default_rng(seed: Any = None) -> Generator:
+Seed: TypeAlias = (
+    Operand
+    | Generator
+    | np.random.Generator
+    | np.random.BitGenerator
+    | np.random.SeedSequence
+    | np.random.RandomState
+    | None
+)
+
+
+@hiding_our_frames
+def default_rng(seed: Seed = None) -> Generator:
     """A generator whose state is on the device. `to_host` makes one that draws NumPy arrays.
 
     The seed is what NumPy's `default_rng` takes, or a traced integer.
@@ -488,7 +499,7 @@ def initial_state(seed: Any) -> Any:
             seed = seed.randint(2**32, size=2, dtype=np.uint32)
         source = tracing.traced_call(np.random.default_rng, seed)
         word = source.integers(2**64, size=1, dtype=np.uint64)
-    return random_bits.seeded(word.reshape(1))
+    return bits.seeded(word.reshape(1))
 
 
 def _fits(seed: Any) -> bool:

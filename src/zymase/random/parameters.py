@@ -1,18 +1,20 @@
 """Reads and checks the arguments of a draw, as NumPy's `Generator` does."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from zymase import hlo, tracing
-from zymase.api.custom import custom_jvp
-from zymase.api.validation import refuse
 from zymase.errors import UnsupportedError
-from zymase.hlo import DType, Shape
+from zymase.hlo import Array, DType, Shape
+from zymase.tracing import Operand, ShapeLike
+from zymase.tracing.validation import refuse
+from zymase.transforms.custom_rules import custom_jvp
+
+Size: TypeAlias = ShapeLike | None
 
 
 def shape_for(size: Any, *shapes: Shape) -> Shape:
@@ -27,14 +29,14 @@ def shape_for(size: Any, *shapes: Shape) -> Shape:
     return shape
 
 
-def given(x: Any) -> Any:
+def given(x: Operand) -> Any:
     """A parameter as an array or a number, still plain if it was, so that checks cost nothing."""
     if isinstance(x, tracing.ArrayMethods) or tracing.is_traced(x):
         return tracing.as_array(x)
     return x if tracing.is_weak(x) else np.asarray(x)
 
 
-def reals(size: Any, *parameters: Any) -> list[Any]:
+def reals(size: Size, *parameters: Operand) -> list[Any]:
     """The parameters as traced float64 arrays of the draw's shape."""
     shape = shape_for(size, *map(tracing.shape_of, parameters))
     if any(hlo.is_complex(tracing.dtype_of(x)) for x in parameters):
@@ -43,36 +45,36 @@ def reals(size: Any, *parameters: Any) -> list[Any]:
     return [tracing.new_array(hlo.broadcast_to(value, shape)) for value in values]
 
 
-def checked(x: Any, is_invalid: Callable[[Any], Any], message: str) -> Any:
+def checked(x: Operand, is_invalid: Callable[[Array], Operand], message: str) -> Any:
     x = given(x)
     refuse(is_invalid(x), ValueError, message)
     return x
 
 
-def not_negative(name: str, x: Any) -> Any:
+def not_negative(name: str, x: Operand) -> Any:
     return checked(x, lambda x: x < 0, f"{name} < 0")
 
 
-def positive(name: str, x: Any) -> Any:
+def positive(name: str, x: Operand) -> Any:
     return checked(x, lambda x: x <= 0, f"{name} <= 0")
 
 
-def probability(name: str, x: Any) -> Any:
+def probability(name: str, x: Operand) -> Any:
     message = f"{name} < 0, {name} > 1 or {name} is NaN"
     return checked(x, lambda x: (x < 0) | (x > 1) | (x != x), message)
 
 
-def trials(n: Any) -> Any:
+def trials(n: Operand) -> Any:
     if not tracing.is_weak(n) and tracing.dtype_of(n).kind not in "biu":
         raise TypeError(f"n must hold integers, not {tracing.dtype_of(n)}")
     return np.floor(not_negative("n", n))
 
 
-def no_derivative(name: str, x: Any) -> Any:
+def no_derivative(name: str, x: Operand) -> Any:
     """A parameter that steers a random choice, which its derivative would silently leave out."""
     message = f"this draw has no derivative in {name}. Pass it through zymase.stop_gradient."
 
-    def refusal(primals: Any, tangents: Any) -> Any:
+    def refusal(primals: tuple[Array], tangents: tuple[Array]) -> Any:
         # A rule is traced even if it is never used, so it can only fail when it runs.
         refuse(np.isfinite(primals[0]), UnsupportedError, message)
         return primals[0], tangents[0] * np.nan
@@ -82,14 +84,15 @@ def no_derivative(name: str, x: Any) -> Any:
     return identity(x)
 
 
-def float_dtype(dtype: Any) -> DType:
+def float_dtype(dtype: DTypeLike) -> DType:
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise TypeError(f"Unsupported dtype {np.dtype(dtype)}. Draw float32 or float64, and cast.")
-    found: DType = np.dtype(dtype)
-    return found
+    return np.dtype(dtype)
 
 
-def integer_range(low: Any, high: Any, dtype: DType, endpoint: bool) -> tuple[Any, Any]:
+def integer_range(
+    low: Operand, high: Operand | None, dtype: DType, endpoint: bool
+) -> tuple[Any, Any]:
     """The lowest result and the distance to the highest, as uint64s that wrap round."""
     if dtype.kind not in "biu":
         raise TypeError(f"Unsupported dtype {dtype} for integers")
@@ -110,7 +113,7 @@ def _whole(x: Any) -> Any:
     return int(x) if type(x) is float else x.astype(np.int64)
 
 
-def distribution(name: str, p: Any, length: int) -> Any:
+def distribution(name: str, p: Operand, length: int) -> Any:
     """Probabilities that sum to 1, as a traced array."""
     p = given(p)
     if tracing.shape_of(p) != (length,):

@@ -3,36 +3,35 @@
 An invalid parameter, which `checks=False` lets through, never keeps a loop from ending.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from zymase import hlo, tracing
-from zymase.api.control import while_loop
-from zymase.api.custom import custom_jvp
-from zymase.api.derivatives import jvp, stop_gradient
-from zymase.numpy_ops import random_bits
+from zymase.random import bits
+from zymase.tracing import AnyArray
+from zymase.transforms.combinators import while_loop
+from zymase.transforms.custom_rules import custom_jvp
+from zymase.transforms.derivatives import jvp, stop_gradient
 
 _DOUBLE = np.dtype(np.float64)
 _SMALL_MEAN = 10.0
 """Below it a count is found by inversion. Hörmann's rejection methods hold from there on."""
 
 
-def _open_uniform(state: Any, like: Any) -> Any:
-    return random_bits.open_uniform(state, like.shape, _DOUBLE)
+def _open_uniform(state: AnyArray, like: AnyArray) -> Any:
+    return bits.open_uniform(state, like.shape, _DOUBLE)
 
 
-def _log_factorial(k: Any) -> Any:
+def _log_factorial(k: AnyArray) -> Any:
     return tracing.new_array(hlo.chlo("lgamma", tracing.value_of(k + 1)))
 
 
-def _by_rejection(wanted: Any, propose: Callable[[], tuple[Any, Any]]) -> Any:
+def _by_rejection(wanted: AnyArray, propose: Callable[[], tuple[AnyArray, AnyArray]]) -> Any:
     """The first accepted proposal for each element that is `wanted`, and 0 for the others."""
 
-    def attempt(found: tuple[Any, Any]) -> tuple[Any, Any]:
+    def attempt(found: tuple[AnyArray, AnyArray]) -> tuple[Any, Any]:
         (pending, values), (proposal, accepted) = found, propose()
         return pending & ~accepted, np.where(pending, proposal, values)
 
@@ -40,13 +39,15 @@ def _by_rejection(wanted: Any, propose: Callable[[], tuple[Any, Any]]) -> Any:
     return while_loop(lambda found: np.any(found[0]), attempt, start)[1]
 
 
-def _by_inversion(state: Any, first_mass: Any, ratio: Callable[[Any], Any]) -> Any:
+def _by_inversion(
+    state: AnyArray, first_mass: AnyArray, ratio: Callable[[AnyArray], AnyArray]
+) -> Any:
     """A count whose probability is `first_mass` at 0, and grows by `ratio(k)` from `k - 1`."""
 
-    def goes_on(rest: Any, mass: Any) -> Any:
+    def goes_on(rest: AnyArray, mass: AnyArray) -> Any:
         return (rest > mass) & (mass > 1e-18)  # Rounding may leave a rest that no mass covers.
 
-    def step(found: tuple[Any, ...]) -> tuple[Any, ...]:
+    def step(found: tuple[AnyArray, ...]) -> tuple[Any, ...]:
         count, rest, mass = found
         going = goes_on(rest, mass)
         return count + going, rest - mass, np.where(going, mass * ratio(count + 1), 0)
@@ -56,13 +57,13 @@ def _by_inversion(state: Any, first_mass: Any, ratio: Callable[[Any], Any]) -> A
 
 
 @custom_jvp
-def _as_quantile(shape: Any, x: Any) -> Any:
+def _as_quantile(shape: AnyArray, x: AnyArray) -> Any:
     """A gamma draw `x`, which moves with `shape` so that it stays the same quantile."""
     return x
 
 
 @_as_quantile.defjvp
-def _quantile_slope(primals: Any, tangents: Any) -> tuple[Any, Any]:
+def _quantile_slope(primals: Sequence[AnyArray], tangents: Sequence[AnyArray]) -> tuple[Any, Any]:
     from scipy.special import gammainc  # Slow to import.
 
     shape, x = primals[0], _as_quantile(*primals)
@@ -71,7 +72,7 @@ def _quantile_slope(primals: Any, tangents: Any) -> tuple[Any, Any]:
     return x, tangents[0] * (-growth / density)
 
 
-def log_gamma(state: Any, shape: Any) -> Any:
+def log_gamma(state: AnyArray, shape: AnyArray) -> Any:
     """The logarithm of a gamma draw, which does not underflow (Marsaglia and Tsang, 2000)."""
     is_small = shape < 1
     boosted = np.where(is_small, shape + 1, shape)
@@ -79,7 +80,7 @@ def log_gamma(state: Any, shape: Any) -> Any:
     usable = np.isfinite(d) & (d > 0)
 
     def propose() -> tuple[Any, Any]:
-        z = random_bits.normal(state, d.shape, _DOUBLE)
+        z = bits.normal(state, d.shape, _DOUBLE)
         excess = z / np.sqrt(9 * d)
         growth = excess * (3 + excess * (3 + excess))  # (1 + excess) ** 3 - 1
         bound = z * z / 2 + d * (3 * np.log1p(excess) - growth)
@@ -89,7 +90,7 @@ def log_gamma(state: Any, shape: Any) -> Any:
     return np.log(draw) + np.where(is_small, np.log(_open_uniform(state, d)) / shape, 0)
 
 
-def _hat(state: Any, a: Any, b: Any, centre: Any) -> tuple[Any, Any]:
+def _hat(state: AnyArray, a: AnyArray, b: AnyArray, centre: AnyArray) -> tuple[Any, Any]:
     """A count from the hat of Hörmann's transformed rejection, and a uniform height under it."""
     u = _open_uniform(state, a) - 0.5
     margin = 0.5 - np.abs(u)
@@ -97,7 +98,7 @@ def _hat(state: Any, a: Any, b: Any, centre: Any) -> tuple[Any, Any]:
     return count, _open_uniform(state, a) / (a / (margin * margin) + b)
 
 
-def poisson(state: Any, mean: Any) -> Any:
+def poisson(state: AnyArray, mean: AnyArray) -> Any:
     """Hörmann's PTRS (1993)."""
     mean = stop_gradient(mean)
     is_large = (mean >= _SMALL_MEAN) & np.isfinite(mean)
@@ -112,7 +113,7 @@ def poisson(state: Any, mean: Any) -> Any:
     return (small + _by_rejection(is_large, propose)).astype(np.int64)
 
 
-def binomial(state: Any, n: Any, chance: Any) -> Any:
+def binomial(state: AnyArray, n: AnyArray, chance: AnyArray) -> Any:
     """Hörmann's BTRS (1993)."""
     n, chance = stop_gradient((n, chance))
     p = np.minimum(chance, 1 - chance)
@@ -120,7 +121,7 @@ def binomial(state: Any, n: Any, chance: Any) -> Any:
     odds, spread, mode = p / (1 - p), np.sqrt(n * p * (1 - p)), np.floor((n + 1) * p)
     b = 1.15 + 2.53 * spread
 
-    def log_mass(k: Any) -> Any:
+    def log_mass(k: AnyArray) -> Any:
         return k * np.log(odds) - _log_factorial(k) - _log_factorial(n - k)
 
     def propose() -> tuple[Any, Any]:
@@ -134,13 +135,13 @@ def binomial(state: Any, n: Any, chance: Any) -> Any:
     return np.where(chance > 0.5, n - count, count).astype(np.int64)
 
 
-def hypergeometric(state: Any, good: Any, bad: Any, sample: Any) -> Any:
+def hypergeometric(state: AnyArray, good: AnyArray, bad: AnyArray, sample: AnyArray) -> Any:
     """Devroye's rejection method for any log-concave count (1987)."""
 
-    def log_choose(n: Any, k: Any) -> Any:
+    def log_choose(n: AnyArray, k: AnyArray) -> Any:
         return _log_factorial(n) - _log_factorial(k) - _log_factorial(n - k)
 
-    def log_mass(k: Any) -> Any:
+    def log_mass(k: AnyArray) -> Any:
         return log_choose(good, k) + log_choose(bad, sample - k) - log_choose(good + bad, sample)
 
     least, most = np.maximum(sample - bad, 0), np.minimum(sample, good)
@@ -159,7 +160,7 @@ def hypergeometric(state: Any, good: Any, bad: Any, sample: Any) -> Any:
     return _by_rejection((least <= most) & (peak > 0), propose).astype(np.int64)
 
 
-def zipf(state: Any, a: Any) -> Any:
+def zipf(state: AnyArray, a: AnyArray) -> Any:
     """Devroye's rejection method (1986), for the counts that fit an int64."""
     excess = np.minimum(stop_gradient(a) - 1, 1000)
     reach = -np.expm1(-excess * np.log(2.0**63))
@@ -173,7 +174,7 @@ def zipf(state: Any, a: Any) -> Any:
     return _by_rejection(excess > 0, propose).astype(np.int64)
 
 
-def von_mises(state: Any, kappa: Any) -> Any:
+def von_mises(state: AnyArray, kappa: AnyArray) -> Any:
     """About 0, by rejection from a wrapped Cauchy distribution (Best and Fisher, 1979)."""
     # The hat is `1 / (gap + 1 - cos(x))`. In these terms it keeps its digits for any kappa.
     usable, kappa = kappa >= 0, np.clip(kappa, 1e-20, 1e40)

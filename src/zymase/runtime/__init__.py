@@ -20,8 +20,7 @@ from zymase.runtime.device import (
     devices_of_all_processes,
     find_one_device,
 )
-from zymase.runtime.disk_cache import cache_folder
-from zymase.runtime.executable import Executable, load
+from zymase.runtime.executable import Executable
 from zymase.runtime.mesh import (
     Grid,
     Place,
@@ -32,4 +31,3 @@ from zymase.runtime.mesh import (
     sharding,
     whole_on,
 )
-from zymase.runtime.program import Program

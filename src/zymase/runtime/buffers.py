@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import mmap
+import threading
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -12,8 +13,8 @@ import numpy as np
 from jaxlib import _jax
 
 from zymase.hlo import INDEX, Array, DType, Shape, TensorType
-from zymase.passes.lowering import Lent
-from zymase.passes.lowering.streaming import ALIGNMENT, with_margin
+from zymase.hlo.abi import ALIGNMENT, StreamedArrays, with_margin
+from zymase.runtime import process
 from zymase.runtime.device import Device, device_failure
 from zymase.runtime.mesh import Place, local_parts
 
@@ -32,6 +33,7 @@ def abstract_array(shape: Shape, dtype: DType) -> Any:
     return jax.core.ShapedArray(shape, dtype)
 
 
+@process.guarded
 def upload(array: Array, place: Place) -> DeviceBuffer:
     """A copy of `array` at `place`."""
     if not array.dtype.isnative:  # PJRT would read the bytes as they lie.
@@ -76,7 +78,7 @@ def lender(tensor: TensorType, place: Place) -> Callable[[Array], DeviceBuffer] 
 
     The caller must not donate the buffer, and must wait for the program that reads it.
     """
-    is_small = tensor.size * tensor.dtype.itemsize < _WORTH_SHARING
+    is_small = tensor.nbytes < _WORTH_SHARING
     if is_small or not isinstance(place, Device) or place.platform != "cpu":
         return None
     aval = abstract_array(tensor.shape, tensor.dtype)
@@ -91,38 +93,37 @@ def lender(tensor: TensorType, place: Place) -> Callable[[Array], DeviceBuffer] 
     return lend
 
 
-class _Margins:
-    """An array's memory, from the aligned address before it. Nothing reads the margins."""
+class _Memory:
+    """Shows NumPy the memory at an address, and keeps alive the array that owns it."""
 
-    def __init__(self, array: Array, address: int, tensor: TensorType) -> None:
-        self._array = array
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, True),
-            "shape": tensor.shape,
-            "typestr": f"|V{array.itemsize}",
-        }
+    def __init__(self, owner: Array, data: tuple[int, bool], **layout: Shape) -> None:
+        self._owner = owner
+        interface = {"version": 3, "data": data, "typestr": f"|V{owner.itemsize}"}
+        self.__array_interface__ = interface | layout
+
+
+class ResultMemory(_Memory):
+    """Owns the memory of a result that became a NumPy array. No other result shares it."""
 
 
 def lender_with_margins(
     streamed: Mapping[int, TensorType], device: Device
-) -> Callable[[list[Any]], tuple[list[DeviceBuffer], Lent]]:
+) -> Callable[[list[Any]], tuple[list[DeviceBuffer], StreamedArrays]]:
     """For the arguments of a program that streams some. Those come as arrays, the rest as buffers.
 
     The caller must wait for the program.
     """
-    wider = {i: with_margin(tensor) for i, tensor in streamed.items()}
+    wider = [(i, with_margin(tensor)) for i, tensor in streamed.items()]
     plans = [
-        (i, t, t.size * t.dtype.itemsize, _putter(abstract_array(*t[:2]), device._handle, False))
-        for i, t in wider.items()
+        (i, t, t.nbytes, _putter(abstract_array(*t[:2]), device._handle, False)) for i, t in wider
     ]
 
     @functools.lru_cache(maxsize=16)
     def uploaded(*starts: int) -> DeviceBuffer:
         return upload(np.array(starts, INDEX), device)
 
-    def lend(args: list[Any]) -> tuple[list[DeviceBuffer], Lent]:
-        starts, lent = [], {}
+    def lend(args: list[Any]) -> tuple[list[DeviceBuffer], StreamedArrays]:
+        starts, arrays = [], {}
         for i, tensor, length, share in plans:
             array = args[i]
             address = array.ctypes.data
@@ -133,9 +134,10 @@ def lender_with_margins(
                 array = _aligned_copy(array)
                 address = array.ctypes.data
             starts.append(address % ALIGNMENT // array.itemsize)
-            memory = _Margins(array, address - address % ALIGNMENT, tensor)
-            args[i], lent[i] = share(np.asarray(memory).view(array.dtype)), array
-        return [*args, uploaded(*starts)], lent
+            # Read-only, from the aligned address before the array. Nothing reads the margins.
+            memory = _Memory(array, (address - address % ALIGNMENT, True), shape=tensor.shape)
+            args[i], arrays[i] = share(np.asarray(memory).view(array.dtype)), array
+        return [*args, uploaded(*starts)], arrays
 
     return lend
 
@@ -159,33 +161,21 @@ def snapshot(buffer: DeviceBuffer) -> Array:
     return array
 
 
-class ResultMemory:
-    """Owns the memory of a result that became a NumPy array. No other result shares it."""
-
-    def __init__(self, contents: Array) -> None:
-        self._contents = contents
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (contents.ctypes.data, False),
-            "shape": contents.shape,
-            "strides": contents.strides,
-            "typestr": f"|V{contents.itemsize}",
-        }
-
-
 def download(buffer: DeviceBuffer) -> Array:
     """The contents as a writable array, which may take over the memory: the buffer is spent."""
     contents = _contents(buffer)
     if contents.nbytes < _WORTH_SHARING:
         return contents.copy()
-    return np.asarray(ResultMemory(contents)).view(contents.dtype)
+    data = contents.ctypes.data, False
+    memory = ResultMemory(contents, data, shape=contents.shape, strides=contents.strides)
+    return np.asarray(memory).view(contents.dtype)
 
 
 def downloader(tensor: TensorType, place: Place) -> Callable[[DeviceBuffer], Array]:
     """`download`, for buffers of this type. Python's buffer protocol is quickest for small ones."""
     shape, dtype, _ = tensor
     is_numpys = issubclass(dtype.type, np.number | np.bool_)
-    is_small = 0 < tensor.size * dtype.itemsize < _WORTH_SHARING
+    is_small = 0 < tensor.nbytes < _WORTH_SHARING
     if not (is_numpys and is_small and isinstance(place, Device) and place.platform == "cpu"):
         return download
 
@@ -197,6 +187,13 @@ def downloader(tensor: TensorType, place: Place) -> Callable[[DeviceBuffer], Arr
 
 
 def _contents(buffer: DeviceBuffer) -> Array:
+    if threading.get_ident() == process.free_thread:
+        return _read(buffer)
+    with process.admitted(not buffer.is_ready() or buffer.platform() != "cpu"):
+        return _read(buffer)
+
+
+def _read(buffer: DeviceBuffer) -> Array:
     try:
         buffer.block_until_ready()  # Unlike the wait in the copy, this one heeds Ctrl-C.
         spread = buffer._sharding

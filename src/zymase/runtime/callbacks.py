@@ -6,37 +6,73 @@ only in those functions share an executable, and threads can run one at the same
 
 from __future__ import annotations
 
+import collections
+import contextvars
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+import itertools
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 import numpy as np
 
 from zymase.errors import located
-from zymase.hlo import Array, Op, TensorType, Value
-from zymase.passes.lowering import Lent, NumpyKernel
+from zymase.hlo import INDEX, Array, Op, TensorType, Value
+from zymase.hlo.abi import HostCall, NumpyKernel, StreamedArrays
+from zymase.runtime.buffers import DeviceBuffer, upload, wait_for
+from zymase.runtime.mesh import Place
+
+_T = TypeVar("_T")
 
 
 @dataclasses.dataclass
 class Run:
+    number: int
+    buffer: DeviceBuffer
+    """It holds the number, and is the executable's last argument."""
+    place: Place
     sites: Sequence[Op]
-    lent: Lent
+    streamed: StreamedArrays
+    journal: Any
+    thread: int | None
+    """The caller's, if the host calls must run on it."""
+    context: contextvars.Context = dataclasses.field(default_factory=contextvars.copy_context)
+    requests: queue.SimpleQueue[Callable[[], None] | None] | None = None
+    """Where the caller waits for work, if it does."""
     error: BaseException | None = None
     """What a callback raised. XLA would keep only its text."""
+
+
+class WrongThread(BaseException):
+    """XLA has moved the run to a thread of its own. Run it again, `served`."""
 
 
 _runs: dict[int, Run] = {}
 
 
-def begin(sites: Sequence[Op], lent: Lent) -> Run:
-    """A run that `dispatch` finds by its `id`, until `end`."""
-    run = Run(sites, lent)
-    _runs[id(run)] = run
+_numbers = itertools.count()
+_free: dict[Place, list[tuple[int, DeviceBuffer]]] = collections.defaultdict(list)
+"""The numbers of ended runs, with their buffers, since an upload takes as long as a short call."""
+
+
+def begin(
+    sites: Sequence[Op], streamed: StreamedArrays, journal: object, is_bound: bool, place: Place
+) -> Run:
+    """A run that `dispatch` finds by its number, until `end`."""
+    try:
+        number, buffer = _free[place].pop()
+    except IndexError:
+        buffer = upload(np.array(number := next(_numbers), INDEX), place)
+    thread = threading.get_ident() if is_bound else None
+    run = _runs[number] = Run(number, buffer, place, sites, streamed, journal, thread)
     return run
 
 
 def end(run: Run | None) -> None:
-    _runs.pop(id(run), None)
+    if run is not None and _runs.pop(run.number, None) is run:
+        _free[run.place].append((run.number, run.buffer))
 
 
 def dispatch(run_id: Array, number: Array, status: Array, *operands: Array) -> tuple[Array, ...]:
@@ -45,8 +81,13 @@ def dispatch(run_id: Array, number: Array, status: Array, *operands: Array) -> t
     site = run.sites[int(number) - 1]
     if not status[0]:
         try:
+            if run.error is not None:
+                raise run.error
             if isinstance(site.host, NumpyKernel):
-                return status, *site.host(run.lent, operands)
+                return status, *site.host(run.streamed, operands)
+            if isinstance(site.host, HostCall):
+                results = _on_the_right_thread(run, site.host, operands)
+                return status, *(_checked(results, site.results) if site.results else ())
             # XLA's memory is only valid during the call.
             return status, *_checked(site.host(*map(np.array, operands)), site.results)
         except BaseException as error:
@@ -55,10 +96,54 @@ def dispatch(run_id: Array, number: Array, status: Array, *operands: Array) -> t
     return status, *(np.zeros(x.shape, x.dtype) for x in site.results)
 
 
+def _on_the_right_thread(run: Run, call: HostCall, operands: Sequence[Array]) -> Sequence[Any]:
+    """Locks, database connections and `np.printoptions` all belong to one thread."""
+    if run.thread == threading.get_ident():
+        return call(run.journal, operands)
+    if run.requests is None and (call.on_any_thread or run.thread is None):
+        return run.context.run(call, run.journal, operands)
+    if run.requests is None:
+        raise WrongThread
+    answer: Future[Sequence[Any]] = Future()
+    run.requests.put(lambda: _settle(answer, lambda: call(run.journal, operands)))
+    return answer.result()
+
+
+def _settle(future: Future[_T], compute: Callable[[], _T]) -> None:
+    try:
+        future.set_result(compute())
+    except BaseException as error:
+        future.set_exception(error)
+
+
+def served(run: Run, started: Iterable[list[Any]]) -> Iterator[list[Any]]:
+    """Have another thread wait for the program, while this one makes its host calls."""
+    requests = run.requests = queue.SimpleQueue()
+    ended: Future[list[Any]] = Future()
+
+    def finish() -> list[Any]:
+        (results,) = started
+        wait_for(results[-2])  # The status, which comes before the run.
+        return results
+
+    ended.add_done_callback(lambda _: requests.put(None))
+    threading.Thread(target=_settle, args=(ended, finish), daemon=True).start()
+    while True:
+        try:
+            while request := requests.get():
+                request()
+            break
+        except KeyboardInterrupt as interrupt:  # The program must end first: it holds our arrays.
+            run.error = interrupt
+    yield ended.result()
+
+
 def _checked(results: Sequence[Any], declared: Sequence[Value]) -> list[Array]:
     """XLA copies the results' bytes unseen: it would misread them, or abort the process."""
     types = [x.type for x in declared]
     arrays = [np.asarray(result, order="C") for result in results]
+    if [(x.shape, x.dtype) for x in arrays] == [tensor[:2] for tensor in types]:
+        return arrays
     given = [TensorType(array.shape, array.dtype.newbyteorder("=")) for array in arrays]
     if given != types:
         found, wanted = (", ".join(map(str, listed)) or "nothing" for listed in (given, types))

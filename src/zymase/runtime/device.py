@@ -9,7 +9,7 @@ import jax
 from jaxlib import _jax
 
 from zymase.errors import Error, located
-from zymase.runtime.processes import peer_failure
+from zymase.runtime.cluster import peer_failure
 
 DEVICE_ERRORS = (_jax.JaxRuntimeError, ValueError)
 """What PJRT raises when it cannot start a program."""

@@ -4,13 +4,10 @@ An entry is one file: a header, a checksum of its key and contents, and the cont
 a rename, so there are no locks, and a reader never sees half of one.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import os
 import re
-import secrets
 import stat
 import sys
 import time
@@ -19,10 +16,12 @@ from pathlib import Path
 
 import platformdirs
 
+from zymase.files import write_atomically
+
 _HEADER = b"zymase cache 1\n"
 _DEFAULT_BYTES = 1 << 30
 _MAX_ENTRIES = 4096
-_OURS = re.compile(r"[0-9a-f]{64}\.(zymase|[0-9a-f]{16}\.draft)")
+_OURS = re.compile(r"[0-9a-f]{64}\.zymase|(\.zymase-|[0-9a-f]{64}\.)[0-9a-f]{16}\.draft")
 _DRAFT_SECONDS = 3600
 """An older draft is what a killed process left."""
 _SLACK = 1 / 16
@@ -68,18 +67,10 @@ def write(key: bytes, contents: bytes) -> None:
     front, limit = _front(key, contents), _byte_limit()
     if len(front) + len(contents) > limit:
         return
-    draft = path.with_suffix(f".{secrets.token_hex(8)}.draft")
-    try:
+    with contextlib.suppress(OSError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         _make_room(path.parent, len(front) + len(contents), limit)
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.writelines([front, contents])
-        draft.replace(path)
-    except OSError:
-        pass
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
+        write_atomically(path, front, contents, is_cache=True)
 
 
 def _path_of(key: bytes) -> Path | None:

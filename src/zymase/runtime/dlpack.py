@@ -1,7 +1,5 @@
 """Shares device memory with other libraries, through DLPack."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from jaxlib import _jax
@@ -13,6 +11,8 @@ from zymase.runtime.mesh import Grid
 HOST = (1, 0)
 """DLPack's name for the CPU's memory."""
 _CUDA = 2
+GPU_ALIGNMENT = 16
+"""In bytes. XLA:GPU refuses an argument at any other address."""
 
 
 def location(device: Device | Grid) -> tuple[int, int]:
@@ -23,7 +23,7 @@ def location(device: Device | Grid) -> tuple[int, int]:
 
 
 def borrowed(producer: Any, device: Device) -> DeviceBuffer:
-    """The memory of an array on `device`, which is copied only if it is not aligned.
+    """The memory of an array on `device`, which a CPU copies if it is not aligned.
 
     It must be in C order, since executables ignore a buffer's layout, and must stay as it is
     until the programs that read it have ended.

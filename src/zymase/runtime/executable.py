@@ -21,16 +21,16 @@ from jax._src import lib as jax_lib
 from jaxlib import _jax
 
 from zymase import hlo
-from zymase.errors import Error
 from zymase.runtime import disk_cache
 from zymase.runtime.buffers import DeviceBuffer, abstract_array
 from zymase.runtime.device import Device
 from zymase.runtime.lapack import prepare_lapack
 from zymase.runtime.mesh import Grid, Place, Sharding, named_sharding, sharding
+from zymase.runtime.process import guarded, interruptible
 from zymase.runtime.settings import with_options
 
 JAXLIB_VERSION = tuple(int(part) for part in jaxlib.__version__.split(".")[:3])
-_HANDLER_OPTIONS = {"_skip_checks": True} if JAXLIB_VERSION < (0, 11) else {}
+_HANDLER_OPTIONS = {"_skip_checks": True} if JAXLIB_VERSION < (0, 11, 2) else {}
 _KEPT_EXECUTABLES = 256
 _COLLECTIVE = re.compile(
     r" (all-reduce|all-gather|all-to-all|reduce-scatter|collective-permute)(?:-start)?\("
@@ -41,7 +41,7 @@ Callbacks = tuple[Callable[..., tuple[hlo.Array, ...]], ...]
 Origin = Literal["compiled", "disk", "memory"]
 
 
-class UnnamedShardings(Error):
+class UnnamedShardings(Exception):
     """XLA split some results in a way that whole mesh axes do not express. They have None here."""
 
     def __init__(self, places: Sequence[Sharding | None]) -> None:
@@ -52,17 +52,12 @@ class Executable:
     def __init__(self, loaded: Any, function: hlo.Function, device: Device | Grid) -> None:
         self._loaded = loaded
         results = function.result_types
-        self.result_places: Sequence[Place]
-        if isinstance(device, Device):
-            self.result_places = [device] * len(results)
-        else:
-            self.result_places = _result_shardings(loaded, results, device)
-        places: Sequence[Place] = self.result_places
+        self.result_places = _result_places(loaded, results, device)
         handlers = [
             _jax.array_result_handler(
                 abstract_array(t.shape, t.dtype), place._sharding, True, **_HANDLER_OPTIONS
             )
-            for t, place in zip(results, places, strict=True)
+            for t, place in zip(results, self.result_places, strict=True)
         ]
         # Two steps, each in C, so that a caller can chain them with no Python in between.
         self.execute: Callable[[Sequence[DeviceBuffer]], Any] = loaded.execute_sharded
@@ -86,7 +81,9 @@ class Executable:
         return Counter(_COLLECTIVE.findall(self.text()))
 
 
-def _result_shardings(loaded: Any, types: Sequence[hlo.TensorType], grid: Grid) -> list[Sharding]:
+def _result_places(loaded: Any, types: list[hlo.TensorType], grid: Device | Grid) -> list[Place]:
+    if isinstance(grid, Device):
+        return [grid] * len(types)
     chosen = loaded.get_output_shardings() if types and len(grid._handles) > 1 else None
     if chosen is None:
         return [sharding(grid)] * len(types)
@@ -100,6 +97,7 @@ _recent: OrderedDict[Hashable, Executable] = OrderedDict()
 _recent_lock = threading.Lock()
 
 
+@guarded
 def load(
     function: hlo.Function,
     device: Device | Grid,
@@ -171,11 +169,15 @@ class _Job:
 
     def _compile(self) -> Any:
         function, compile_and_load = self._function, self._client.compile_and_load
-        with hlo.stage("XLA compilation", function):
+
+        def compile_(code: bytes) -> Any:
             if not self._callbacks:
-                return compile_and_load(hlo.bytecode(function), self._where, self._settings)
-            module = hlo.isolated_module(function)  # PJRT takes callbacks only with a module.
+                return compile_and_load(code, self._where, self._settings)
+            module = hlo.private_module(code)  # PJRT takes callbacks only with a module.
             return compile_and_load(module, self._where, self._settings, self._callbacks)
+
+        with hlo.stage("XLA compilation", function):
+            return interruptible(functools.partial(compile_, hlo.bytecode(function)))
 
     def _disk_key(self, digest: str) -> bytes | None:
         """All that decides the code. jaxlib would load what another version or processor made."""
@@ -185,13 +187,8 @@ class _Job:
         if disk_cache.cache_folder() is None or "xla_dump" in flags or is_shared:
             return None
         devices = [
-            (
-                handle.platform,
-                handle.id,
-                handle.device_kind,
-                getattr(handle, "compute_capability", 0),
-            )
-            for handle in self._handles
+            (each.platform, each.id, each.device_kind, getattr(each, "compute_capability", 0))
+            for each in self._handles
         ]
         versions = jaxlib.__version__, self._client.platform_version
         settings = sorted(self._options.items()), flags, len(self._callbacks)

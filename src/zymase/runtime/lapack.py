@@ -1,7 +1,5 @@
 """Loads LAPACK for the modules that call it. A call made before that kills the process."""
 
-from __future__ import annotations
-
 import numpy as np
 from jaxlib import lapack
 

@@ -1,7 +1,5 @@
 """Devices arranged along named axes, and the ways in which an array is split over them."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Mapping, Sequence

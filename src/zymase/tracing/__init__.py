@@ -1,23 +1,13 @@
 """The trace, `TracedArray`, and its buffers and views."""
 
-from zymase.tracing import flow, views
-from zymase.tracing.array import TracedArray, TracedScalar, original_of
-from zymase.tracing.dispatcher import (
-    IMPLEMENTATIONS,
-    LEFT_OUT,
-    LOADERS,
-    dispatch,
-    implements,
-    leave_out,
-    name_of,
-)
-from zymase.tracing.forms import Form, Placeholder
-from zymase.tracing.host_program import HostProgram, Slot
-from zymase.tracing.interception import intercepting, traced_call, unforwarded
-from zymase.tracing.layout import Layout, real_view
-from zymase.tracing.methods import ArrayMethods, call, replace_stand_ins, stand_ins
-from zymase.tracing.numbers import HostNumber, as_python_number, is_weak, python_operator
-from zymase.tracing.operands import (
+from zymase.tracing import host
+from zymase.tracing.arrays import views
+from zymase.tracing.arrays.annotations import AnyArray, Operand, Out, ShapeLike
+from zymase.tracing.arrays.array import TracedArray, is_unknown, original_of
+from zymase.tracing.arrays.host_numbers import HostNumber
+from zymase.tracing.arrays.methods import ArrayMethods, call, replace_stand_ins, stand_ins
+from zymase.tracing.arrays.mixed import MixedScalar, per_variant
+from zymase.tracing.arrays.operands import (
     as_array,
     assign,
     cast,
@@ -35,4 +25,42 @@ from zymase.tracing.operands import (
     view,
     wrap,
 )
-from zymase.tracing.trace import Buffer, Closure, State, Trace, active_trace, check, current_trace
+from zymase.tracing.arrays.scalars import (
+    Condition,
+    Count,
+    TracedScalar,
+    as_count,
+    as_python_number,
+    is_weak,
+    truth,
+)
+from zymase.tracing.checks import Handlers, check
+from zymase.tracing.diagnosis import Deletions, explained
+from zymase.tracing.dispatcher import dispatch, traced_call
+from zymase.tracing.host import HostObject
+from zymase.tracing.host_program import Slot
+from zymase.tracing.layout import Layout, real_view
+from zymase.tracing.leaves import LeafType, Placeholder
+from zymase.tracing.registry import (
+    Function,
+    implementation_of,
+    implements,
+    leave_out,
+    name_of,
+    on_first_use,
+    register,
+    route_of,
+)
+from zymase.tracing.retrace import Retrace, RolledLoops, retrying, without_retry
+from zymase.tracing.text import TextMarkers
+from zymase.tracing.trace import (
+    Buffer,
+    Caller,
+    State,
+    Trace,
+    TraceLocal,
+    Work,
+    active_trace,
+    current_trace,
+    untraced,
+)

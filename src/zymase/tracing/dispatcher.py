@@ -1,66 +1,58 @@
 """Routes a NumPy call: to NumPy if all that it reads is known, else to our implementation."""
 
-from __future__ import annotations
-
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from zymase import hlo
 from zymase.errors import UnsupportedError, located, user_line
-from zymase.tracing.array import TracedArray, read_only
+from zymase.libraries import Trait, has_effects, has_trait
+from zymase.tracing import host
+from zymase.tracing.arrays.array import TracedArray, original_of, read_only
+from zymase.tracing.arrays.host_numbers import HostNumber, host_result, is_host_operand
+from zymase.tracing.arrays.methods import ArrayMethods, Method, call, replace_stand_ins, stand_ins
+from zymase.tracing.arrays.mixed import MixedScalar
+from zymase.tracing.arrays.operands import known_array, static
+from zymase.tracing.host import HostCalls
 from zymase.tracing.layout import Layout, real_view
-from zymase.tracing.methods import CALL_BACK, ArrayMethods, Method, replace_stand_ins, stand_ins
-from zymase.tracing.numbers import HostNumber, host_result, is_host_operand
-from zymase.tracing.operands import known_array, static
-from zymase.tracing.trace import active_trace
-
-_F = TypeVar("_F", bound=Callable[..., Any])
+from zymase.tracing.registry import implementation_of, name_of, route_of
+from zymase.tracing.trace import Work, active_trace
 
 _COST_OF_A_NUMPY_CALL = 0.01
 """Relative to tracing and compiling one."""
 
-IMPLEMENTATIONS: dict[Any, Method] = {}
-"""By NumPy's callable: `np.sum`, `np.ndarray.sum`, `np.add`, `np.ufunc.at`, `operator.getitem`."""
 
-LEFT_OUT: dict[Any, str] = {}
-"""For a callable that cannot be traced, the reason and the way out."""
-
-SEEN_THROUGH = ("numpy.polynomial.",)
-"""Library modules whose own code is traced."""
-
-LOADERS: list[Callable[[Any], None]] = []
-"""Each may register the implementation of a callable that has none yet."""
-
-
-def implements(*functions: Any) -> Callable[[_F], _F]:
-    """Register how these callables are traced. A parameter left out is refused, not ignored."""
-
-    def register(implementation: _F) -> _F:
-        for function in functions:
-            assert function not in IMPLEMENTATIONS, f"{name_of(function)} is implemented twice"
-            IMPLEMENTATIONS[function] = implementation
-        return implementation
-
-    return register
+def traced_call(function: Method, /, *args: object, **kwargs: object) -> Any:
+    """Call a NumPy function so that the trace sees it, whatever its arguments are."""
+    if active_trace() is None:
+        return function(*args, **kwargs)
+    if type(function) is np.vectorize:
+        function, args = np.vectorize.__call__, (function, *args)
+    if replacement := route_of(function).replacement:
+        return replacement(*args, **kwargs)
+    return call(function, args, kwargs, TracedArray)
 
 
-def leave_out(reason: str, *functions: Any) -> None:
-    LEFT_OUT.update(dict.fromkeys(functions, reason))
+@TracedArray._handles_calls
+def _on_traced_arrays(
+    function: Method, args: Sequence[object], kwargs: Mapping[str, object]
+) -> Any:
+    """To a thread that is not tracing, a stand-in acts as the array that it stands for."""
+    found = stand_ins((*args, *kwargs.values()))
+    if active_trace():
+        is_mixed = any(type(x) is TracedArray and x._assumption for x in found)
+        return (MixedScalar._dispatch if is_mixed else dispatch)(function, args, kwargs)
+    if any(original_of(x) is not x for x in found):
+        real = functools.partial(replace_stand_ins, replace=original_of)
+        return call(function, real(args), real(dict(kwargs)))
+    return dispatch(function, args, kwargs)
 
 
-def name_of(function: Any) -> str:
-    name = getattr(function, "__qualname__", None) or getattr(
-        function, "__name__", type(function).__name__
-    )
-    module = str(getattr(function, "__module__", None) or "").partition("._")[0]
-    return f"{module}.{name}" if module else name
-
-
-def dispatch(function: Method, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+def dispatch(function: Method, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
     trace = active_trace()
     line = user_line()
     if trace is not None:
@@ -68,43 +60,57 @@ def dispatch(function: Method, args: Sequence[Any], kwargs: Mapping[str, Any]) -
     if isinstance(kwargs.get("like"), TracedArray):
         kwargs = {name: value for name, value in kwargs.items() if name != "like"}
     try:
+        if trace is not None and has_effects(function):
+            return host.effect(function, args, kwargs)
+        if trace is not None and HostCalls.current().has_objects:
+            args = [host.as_operand(x, args) for x in args]
+            kwargs = {name: host.as_operand(x, args) for name, x in kwargs.items()}
+            if any(host.objects_in((*args, *kwargs.values()))):
+                return host.call(function, args, kwargs, is_pure=True)
         found = list(stand_ins((*args, *kwargs.values())))
-        if trace is not None and function in CALL_BACK:
+        if trace is not None and route_of(function).calls_back:
             return _run_implementation(function, args, kwargs, found)
         if all(not isinstance(x, TracedArray) or x._contents() is not None for x in found):
-            result = _run_numpy(function, args, kwargs, found)
+            run = functools.partial(_run_numpy, function, args, kwargs, found)
+            calls_back = trace is not None and any(map(_is_code, (*args, *kwargs.values())))
+            result = host.attempt(function, args, kwargs, run) if calls_back else run()
             if result is not NotImplemented:
-                if trace is not None:
-                    trace.flow.work += _COST_OF_A_NUMPY_CALL
+                Work.current().calls += _COST_OF_A_NUMPY_CALL
                 return result
         elif type(function) is np.ufunc and not kwargs and all(map(is_host_operand, args)):
             return host_result(function, args)
         if trace is None:
             return function(*static(args), **static(dict(kwargs)))
-        trace.flow.work += 1
-        if type(function) is np.ufunc:
-            _refuse_labelled_arrays(args)
-        return _run_implementation(function, args, kwargs, found)
+        Work.current().calls += 1
+        try:
+            if type(function) is np.ufunc:
+                _refuse_labelled_arrays(args)
+            return _run_implementation(function, args, kwargs, found)
+        except UnsupportedError as refusal:
+            if not route_of(function).may_run_on_host:
+                raise
+            return host.in_place_of_compiling(function, args, kwargs, refusal)
     except Exception as error:
         raise located(error, line)  # noqa: B904 (it is the same exception)
 
 
+def _is_code(x: object) -> bool:
+    """Whether a library could call it, and so come by traced values that it was not given."""
+    return callable(x) and not isinstance(x, type | np.ufunc)
+
+
 def _run_implementation(
-    function: Method, args: Sequence[Any], kwargs: Mapping[str, Any], found: Sequence[Any]
+    function: Method, args: Sequence[object], kwargs: Mapping[str, object], found: Sequence[Any]
 ) -> Any:
-    if function not in IMPLEMENTATIONS:
-        for load in LOADERS:
-            load(function)
-    implementation = IMPLEMENTATIONS.get(function)
+    implementation = implementation_of(function)
     if implementation is None:
         numbers = [x for x in found if type(x) is HostNumber]
         if numbers and all(type(x) is HostNumber or x._contents() is not None for x in found):
             pinned = functools.partial(replace_stand_ins, replace=_pin_number)
             return dispatch(function, pinned(args), pinned(dict(kwargs)))
-        if name_of(function).startswith(SEEN_THROUGH):
+        if has_trait(name_of(function), Trait.TRACED):
             return function(*args, **kwargs)
-        advice = "Write it with other NumPy functions, or run it with zymase.callback."
-        reason = LEFT_OUT.get(function, f"it is not implemented. {advice}")
+        reason = route_of(function).refusal
         raise UnsupportedError(f"{name_of(function)} cannot take traced values: {reason}")
     try:
         return implementation(*args, **kwargs)
@@ -113,7 +119,7 @@ def _run_implementation(
         raise
 
 
-def _refuse_labelled_arrays(operands: Sequence[Any]) -> None:
+def _refuse_labelled_arrays(operands: Sequence[object]) -> None:
     """NumPy would give one of their class, which aligns, skips NaN or carries units."""
     for kind in map(type, operands):
         if getattr(kind, "__array_ufunc__", None) and not issubclass(
@@ -123,12 +129,12 @@ def _refuse_labelled_arrays(operands: Sequence[Any]) -> None:
             raise UnsupportedError(f"{problem}. Convert it with np.asarray.")
 
 
-def _pin_number(x: Any) -> Any:
+def _pin_number(x: object) -> Any:
     return x._concrete() if type(x) is HostNumber else x
 
 
 def _refuse_parameters(
-    function: Method, implementation: Method, args: Sequence[Any], kwargs: Mapping[str, Any]
+    function: Method, implementation: Method, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> None:
     """Raise if NumPy takes these parameters and the implementation does not."""
     try:
@@ -147,7 +153,7 @@ def _refuse_parameters(
 
 
 def _run_numpy(
-    function: Method, args: Sequence[Any], kwargs: Mapping[str, Any], found: Sequence[Any]
+    function: Method, args: Sequence[object], kwargs: Mapping[str, object], found: Sequence[object]
 ) -> Any:
     """NumPy's result on known contents, or NotImplemented if it makes a write that we must see."""
     tracing = active_trace() is not None
@@ -160,6 +166,8 @@ def _run_numpy(
             handed[id(x)] = x._known if direct else read_only(x._contents())  # type: ignore[arg-type]
     guarded = [x for x in found if isinstance(x, TracedArray) and handed[id(x)] is not x._known]
     if function is np.ufunc.at and any(args[1] is x for x in guarded):  # It ignores the flag.
+        return NotImplemented
+    if function is np.ndarray.setflags and tracing:  # The stand-in keeps the flag.
         return NotImplemented
     real = functools.partial(replace_stand_ins, replace=lambda x: handed[id(x)])
     try:
@@ -176,6 +184,8 @@ def _run_numpy(
         result[...] = None if result.dtype == object else np.zeros((), result.dtype)
     plain = [x for x in (*args, *kwargs.values(), *_outs(kwargs)) if type(x) is np.ndarray]
     wrapped = _wrap_result(result, found, handed, plain)
+    if hasattr(result, "__dict__") and hasattr(result, "__weakref__"):
+        _note_borrower(result, found)
     for x in guarded:
         # A view reads no contents, so it leaves a captured array free to change.
         if not (isinstance(wrapped, TracedArray) and wrapped._buffer is x._buffer):
@@ -183,13 +193,23 @@ def _run_numpy(
     return wrapped
 
 
-def _outs(kwargs: Mapping[str, Any]) -> Sequence[Any]:
+def _note_borrower(result: object, found: Sequence[object]) -> None:
+    held = [x for x in vars(result).values() if type(x) is np.ndarray]
+    for buffer in (x._buffer for x in found if isinstance(x, TracedArray)):
+        if any(np.may_share_memory(x, buffer.state.known) for x in held):
+            buffer.borrowers = [*buffer.borrowers, weakref.ref(result)]
+
+
+def _outs(kwargs: Mapping[str, object]) -> Sequence[Any]:
     out = kwargs.get("out")
     return out if type(out) is tuple else ()
 
 
 def _wrap_result(
-    result: Any, found: Sequence[Any], handed: Mapping[int, Any], plain: Sequence[hlo.Array]
+    result: object,
+    found: Sequence[object],
+    handed: Mapping[int, hlo.Array],
+    plain: Sequence[hlo.Array],
 ) -> Any:
     if isinstance(result, list | tuple) and any(type(item) is np.ndarray for item in result):
         items = [_wrap_result(item, found, handed, plain) for item in result]
@@ -220,7 +240,7 @@ def _is_borrowed(array: hlo.Array) -> bool:
     return array.flags.writeable and owner is not None and type(owner).__name__ != "PyCapsule"
 
 
-def _view_of_known(x: TracedArray, memory: hlo.Array, result: hlo.Array, handed: Any) -> Any:
+def _view_of_known(x: TracedArray, memory: hlo.Array, result: hlo.Array, handed: hlo.Array) -> Any:
     layout = Layout.of(result, memory)
     writeable = result.flags.writeable
     if x._writeable and not handed.flags.writeable:  # It was we who cleared the flag.

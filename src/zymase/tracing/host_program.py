@@ -1,10 +1,11 @@
 """The Python that runs before the executable on every call.
 
 Arithmetic on Python numbers that change between calls stays on the host, where it has exactly
-Python's meaning. So do draws from NumPy's generators. Their results are hidden arguments.
+Python's meaning. So do draws from NumPy's generators. The trace records each as a step that fills a
+numbered slot, and the slots that the executable needs are hidden arguments of it. Where the code
+asked for a slot's value, as a shape say, the slot is *pinned*: it is a guard, and must come out the
+same. So the pure steps run with the guards, and those with effects only once all guards hold.
 """
-
-from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zymase import hlo
-from zymase.structure import same_atom
+from zymase.objects import same_atom
 
 
 class Slot(NamedTuple):
@@ -27,7 +28,7 @@ class _Step(NamedTuple):
     function: Callable[..., Any]
     args: Sequence[Any]
 
-    def run(self, values: list[Any]) -> Any:
+    def run(self, values: list[object]) -> Any:
         args = [values[arg.number] if type(arg) is Slot else arg for arg in self.args]
         values[self.target] = result = self.function(*args)
         return result
@@ -46,6 +47,8 @@ class HostProgram:
         self._undo: list[_Step] = []
         self.draws_late = False
         """Whether the executable has called back for a draw, so that later draws must too."""
+        self.generators: list[int] = []
+        """The slots of the random generators that a failed call puts back."""
         self.memo: dict[Any, Any] = {}
 
     @property
@@ -56,27 +59,27 @@ class HostProgram:
     def is_empty(self) -> bool:
         return self._size == 0
 
-    def _slot(self, example: Any) -> Slot:
+    def _slot(self, example: object) -> Slot:
         self._size += 1
         return Slot(self._size - 1, example)
 
-    def input(self, example: Any) -> Slot:
+    def input(self, example: object) -> Slot:
         self.inputs.append(self._slot(example))
         return self.inputs[-1]
 
-    def compute(self, function: Callable[..., Any], *args: Any) -> Slot:
+    def compute(self, function: Callable[..., object], *args: object) -> Slot:
         """Apply a pure function to slots and constants, now and on every call."""
         slot = self._slot(function(*(a.example if type(a) is Slot else a for a in args)))
         self._pure.append((_Step(slot.number, function, args), type(slot.example)))
         return slot
 
-    def effect(self, example: Any, function: Callable[..., Any], *args: Any) -> Slot:
+    def effect(self, example: object, function: Callable[..., object], *args: object) -> Slot:
         """Call `function` once on every call, in order, but not now. It returns like `example`."""
         slot = self._slot(example)
         self._effects.append(_Step(slot.number, function, args))
         return slot
 
-    def on_failure(self, function: Callable[..., Any], *args: Any) -> None:
+    def on_failure(self, function: Callable[..., object], *args: object) -> None:
         """Undo an effect if the call fails."""
         self._undo.append(_Step(self._slot(None).number, function, args))
 
@@ -97,7 +100,7 @@ class HostProgram:
         """Drop what only tracing needs."""
         self.builder, self.arguments, self.memo = None, {}, {}
 
-    def evaluate(self, inputs: Sequence[Any]) -> list[Any] | None:
+    def evaluate(self, inputs: Sequence[object]) -> list[Any] | None:
         """The values of the pure slots, or None if the trace does not hold for these inputs."""
         values: list[Any] = [None] * self._size
         for slot, value in zip(self.inputs, inputs, strict=True):
@@ -110,10 +113,10 @@ class HostProgram:
         holds = all(same_atom(values[number], pinned) for number, pinned in self._pinned.items())
         return values if holds else None
 
-    def run_effects(self, values: list[Any]) -> None:
+    def run_effects(self, values: list[object]) -> None:
         for step in self._effects:
             step.run(values)
 
-    def undo_effects(self, values: list[Any]) -> None:
+    def undo_effects(self, values: list[object]) -> None:
         for step in reversed(self._undo):
             step.run(values)

@@ -1,4 +1,8 @@
-"""Where NumPy would keep an array's elements, which decides what is a view and what is a copy."""
+"""Where NumPy would keep an array's elements, which decides what is a view and what is a copy.
+
+A layout is only bookkeeping: XLA lays out the real memory as it likes. We track NumPy's strides so
+that `reshape`, `ravel` and the like give a view exactly where NumPy does.
+"""
 
 from __future__ import annotations
 
@@ -91,7 +95,7 @@ def _address(array: Array) -> int:
 
 
 class _Memory:
-    def __init__(self, base: Array, interface: dict[str, Any]) -> None:
+    def __init__(self, base: Array, interface: dict[str, object]) -> None:
         self.base, self.__array_interface__ = base, interface
 
 
@@ -117,13 +121,13 @@ def result_order(shape: Shape, operands: Sequence[Layout]) -> Shape | None:
     if len(shape) < 2 or all(_descends(layout) for layout in operands):
         return None
     # NumPy's rule has many cases, so ask it about arrays of two elements an axis.
-    models = []
+    dummies = []
     for layout in operands:
         small = tuple(min(n, 2) or 1 for n in layout.shape)
         dense = Layout.dense(small, 1, layout.memory_order).strides
         strides = [step if real else 0 for step, real in zip(dense, layout.strides, strict=True)]
-        models.append(np.ndarray(small, np.uint8, bytes(math.prod(small)), strides=strides))
-    result = np.nditer([*models, None]).operands[-1]
+        dummies.append(np.ndarray(small, np.uint8, bytes(math.prod(small)), strides=strides))
+    result = np.nditer([*dummies, None]).operands[-1]
     added = len(shape) - result.ndim
     return (*range(added), *(added + axis for axis in Layout.of(result).memory_order))
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from zymase import hlo
 from zymase.errors import SourceLine, TraceError, located
 from zymase.hlo import Array, DType, Value
-from zymase.tracing.flow import Flow
-from zymase.tracing.host_program import HostProgram
+from zymase.objects import Key, Scopes
+from zymase.tracing.host_program import HostProgram, Slot
 from zymase.tracing.layout import Layout
 
 _current: ContextVar[Trace | None] = ContextVar("zymase.trace", default=None)
@@ -24,12 +26,74 @@ def current_trace() -> Trace:
     return trace
 
 
+@contextlib.contextmanager
+def untraced() -> Iterator[None]:
+    """Code in here runs as it would in another thread."""
+    token = _current.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+class TraceLocal:
+    """State that one part of the tracer keeps while a call is traced. Inner traces share it."""
+
+    _opaque_to_walks = True
+
+    @classmethod
+    def current(cls) -> Self:
+        """Made on first use. Outside a trace it is a new one, which is soon forgotten."""
+        trace = _current.get()
+        made: dict[type, Self] = {} if trace is None else trace._locals
+        if cls not in made:
+            made[cls] = cls()
+        return made[cls]
+
+
+class Work(TraceLocal):
+    """How much XLA will have to compile. It decides which loops are worth rolling."""
+
+    calls = 0.0
+    """The NumPy calls that have been traced, and other work in that unit."""
+    largest = 0
+    """The size of the largest array so far."""
+
+
+class Caller(TraceLocal):
+    """The objects of the call that is being traced, as the plain function would see them."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        """Checks may keep this object, and must not keep the call's objects with it."""
+        self.package: str | None = None
+        """The compiled function's package, which is the user's even if it is installed."""
+        self.scopes: Callable[[], Scopes] = Scopes
+        """Makes the scopes for a walk inside the trace."""
+        self.visible: set[int] = set()
+        """The ids of the objects that the caller can see."""
+        self.buffers: Container[Buffer] = ()
+        """Those of the caller's arrays."""
+        self.original: Callable[[object], object] = lambda x: None
+        """The caller's container or array that this is, or is the stand-in or the copy of."""
+        self.given_for: Callable[[object], object] = lambda x: None
+        """The reverse of `original`."""
+        self.edited: Callable[[object], tuple[dict[Key, Any], list[Key]]] = lambda x: ({}, [])
+        """The items that the trace has set and removed in one of the caller's containers."""
+        self.as_input: Callable[[Any], Slot] = NotImplemented
+        """The slot in which each run finds that `original`."""
+        self.identify: Callable[[object], int] = id
+        """`id`, which for a stand-in or a copy gives that of the caller's object."""
+
+
 class State(NamedTuple):
     """What a buffer holds: a traced value, contents that are known while tracing, or both."""
 
     value: Value | None
     known: Array | None = None
-    doubt: str | None = None
+    poison: str | None = None
     """Why it holds neither: an array that it may or may not alias has been written."""
 
 
@@ -39,18 +103,29 @@ class Buffer:
     __slots__ = (
         "__weakref__",
         "aliases",
+        "borrowers",
         "compared",
         "dtype",
+        "fix_layout",
         "layout",
+        "layout_doubt",
         "line",
         "observed",
         "state",
         "trace",
+        "uses",
+        "version",
     )
 
     def __init__(self, state: State, dtype: DType, layout: Layout) -> None:
         self.trace = current_trace()
         self.state = state
+        self.version = 0
+        """How often the state has been replaced."""
+        self.uses = 0
+        """It grows whenever code looks at the contents."""
+        self.borrowers: Sequence[weakref.ref[object]] = ()
+        """Libraries' objects that hold the known contents, and would miss a traced write."""
         self.dtype = dtype
         self.layout = layout
         self.line: SourceLine | None = self.trace.builder.line
@@ -60,7 +135,14 @@ class Buffer:
         """Whether the trace asked what shares this memory. Overlap then matters as for a write."""
         self.aliases: weakref.WeakKeyDictionary[Buffer, str] | None = None
         """Buffers that are this one on some paths through a branch or a loop, and why."""
+        self.fix_layout: Callable[[], None] | None = None
+        """If `layout` holds on only some paths, what to call before relying on it."""
+        self.layout_doubt: str | None = None
+        """Or, if nothing can fix it, the error for code that does rely on it."""
         self.trace.own(self)
+        if layout.shape:
+            work = Work.current()
+            work.largest = max(work.largest, math.prod(layout.shape))
 
     @property
     def is_scratch(self) -> bool:
@@ -69,9 +151,10 @@ class Buffer:
         return self.state.value is None and is_ours and not self.aliases
 
     def read(self) -> Value:
-        value, known, doubt = self.state
-        if doubt is not None:
-            raise located(TraceError(doubt))
+        value, known, poison = self.state
+        self.uses += 1
+        if poison is not None:
+            raise located(TraceError(poison))
         trace = _current.get()
         if trace is not self.trace:
             if trace is not None and trace.is_within(self.trace):
@@ -86,17 +169,26 @@ class Buffer:
         trace = _current.get()
         if trace is None or not trace.is_within(self.trace):
             raise self.leak_error()
+        for borrower in (x for reference in self.borrowers if (x := reference()) is not None):
+            problem = f"a {type(borrower).__name__} keeps this array, and would miss the write"
+            raise located(TraceError(f"{problem}. Give it a copy, or make it afterwards."))
+        self.need_layout()  # It has decided which arrays are views.
         self.replace(State(value))
         for other, reason in list(self.aliases.items()) if self.aliases else ():
             if trace.is_within(other.trace):
-                other.replace(State(None, doubt=reason))
+                other.replace(State(None, poison=reason))
 
     def replace(self, state: State) -> None:
-        """Set the state, which is no write: no other buffer is put in doubt."""
+        """Set the state, which is no write: no other buffer is poisoned."""
         trace = current_trace()
         if trace is not self.trace:
             trace.outer_writes.setdefault(self, self.state)
         self.state = state
+        self.version += 1
+
+    def need_layout(self) -> None:
+        if self.fix_layout is not None:
+            self.fix_layout()
 
     def may_alias(self, other: Buffer) -> bool:
         return other is self or (self.aliases is not None and other in self.aliases)
@@ -151,7 +243,7 @@ class Trace:
         """The state of each written outer buffer before the first write."""
         self.final_states: dict[Buffer, State] = {}
         """The state in which the trace left each of them."""
-        self.flow: Flow = parent.flow if parent else Flow()
+        self._locals: dict[type, Any] = parent._locals if parent else {}
         self.stays_open = False
         """Whether the trace can be entered again after `with`, until `end`."""
         self.ended = False
@@ -178,12 +270,18 @@ class Trace:
         self.ended = True
         for buffer in self.live_buffers():
             buffer.state = buffer.state._replace(value=None)  # Lets the module be freed.
+            buffer.fix_layout = None
 
     def is_within(self, outer: Trace) -> bool:
         trace: Trace | None = self
         while trace is not None and trace is not outer:
             trace = trace.parent
         return trace is outer
+
+    def lane_numbers(self) -> list[Value]:
+        """Of each `vmap` that this trace is in."""
+        outer = self.parent.lane_numbers() if self.parent and self.batched else []
+        return [*outer, self.lanes.number] if self.lanes else outer
 
     def lanes_sharing(self, counter: Buffer) -> list[Lanes]:
         """Let the lanes of each `vmap` inside the buffer's trace advance it. Innermost first."""
@@ -205,12 +303,12 @@ class Trace:
         """End an inner trace. What it leaves behind in buffers follows `results` as results."""
         live = self.live_buffers()
         traced = [buffer for buffer in live if buffer.state.value is not None]
-        doubted = {b: b.state for b in self.outer_writes if b.state.doubt}
-        written = [buffer for buffer in self.outer_writes if buffer not in doubted]
+        poisoned = {b: b.state for b in self.outer_writes if b.state.poison}
+        written = [buffer for buffer in self.outer_writes if buffer not in poisoned]
         left_behind = [buffer.read() for buffer in written + traced]
         function = self.builder.finish([*results, *left_behind])
         known = [buffer for buffer in live if buffer.state.value is None]
-        return Closure(function, written, traced, known, doubted)
+        return Closure(function, written, traced, known, poisoned)
 
 
 class Closure(NamedTuple):
@@ -220,7 +318,7 @@ class Closure(NamedTuple):
     written: list[Buffer]
     traced: list[Buffer]
     known: list[Buffer]
-    doubted: dict[Buffer, State]
+    poisoned: dict[Buffer, State]
 
     def commit(self, left_behind: Sequence[Value | None]) -> None:
         """Apply the writes, and hand the inner arrays that are still in use to the current trace.
@@ -231,7 +329,7 @@ class Closure(NamedTuple):
         trace, count = current_trace(), len(self.written)
         for buffer, value in zip(self.written, left_behind[:count], strict=True):
             buffer.replace(State(value))
-        for buffer, state in self.doubted.items():
+        for buffer, state in self.poisoned.items():
             buffer.replace(state)
         for buffer, value in zip(self.traced, left_behind[count:], strict=True):
             if value is not None:
@@ -239,10 +337,3 @@ class Closure(NamedTuple):
                 trace.own(buffer)
         for buffer in self.known:
             trace.own(buffer)
-
-
-def check(failed: Value, error: hlo.ErrorMaker, *details: Value) -> None:
-    """`hlo.check`, unless the function was compiled with `checks=False`."""
-    trace = current_trace()
-    if trace.checks:
-        hlo.check(failed, trace.flow.past_handlers(error), *details)

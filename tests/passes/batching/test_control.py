@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
-from support.batching import assert_batches
-from support.derivatives import gradients
-from support.modules import build, run
+from support.ir.batching import assert_batches
+from support.ir.derivatives import gradients
+from support.ir.modules import build, run
 
 from zymase import hlo
 from zymase.passes.batching import batch
+
+pytestmark = pytest.mark.quick_code
 
 
 def grow(x, factor, limit):

@@ -3,10 +3,12 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.batching import assert_batches, subsets
-from support.op_cases import DRAWN, ELEMENTWISE, together
+from support.ir.batching import assert_batches, subsets
+from support.ir.op_cases import DRAWN, ELEMENTWISE, together
 
 from zymase.passes.batching import batch
+
+pytestmark = pytest.mark.quick_code
 
 
 def assert_case_batches(case, size=3):

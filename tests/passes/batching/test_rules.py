@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
-from support.batching import assert_batches, subsets
-from support.modules import build, run
+from support.ir.batching import assert_batches, subsets
+from support.ir.modules import build, run
 
 from zymase import hlo
 from zymase.passes.batching import batch
+
+pytestmark = pytest.mark.quick_code
+
 
 RNG = np.random.default_rng(0)
 SIZE = 3

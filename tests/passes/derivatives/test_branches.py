@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
-from support.derivatives import assert_derivatives
-from support.loops import gradient, summed
-from support.modules import build, run, runner
+from support.ir.derivatives import assert_derivatives
+from support.ir.loops import gradient, summed
+from support.ir.modules import build, run, runner
 
 from zymase import hlo
 from zymase.errors import UnsupportedError
+
+pytestmark = pytest.mark.quick_code
+
 
 X = np.array([0.3, -1.2, 0.8])
 

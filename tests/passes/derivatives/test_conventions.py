@@ -3,12 +3,15 @@
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from support.derivatives import emit_jvp, emit_vjp, gradients, hessians
-from support.modules import build
+from support.ir.derivatives import emit_jvp, emit_vjp, gradients, hessians
+from support.ir.modules import build
 
 from zymase import hlo
 from zymase.errors import UnsupportedError
-from zymase.passes.composites.cumulative import cumulative
+from zymase.hlo.composites.cumulative import cumulative
+
+pytestmark = pytest.mark.quick_code
+
 
 INF = np.inf
 ELEMENTS = hlo.ScatterDims((), (0,), (), (), (0,), 1)

@@ -5,11 +5,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.derivatives import both_modes, emit_vjp, inexact, random_like
-from support.modules import build, run
-from support.op_cases import DRAWN, ELEMENTWISE, Case
+from support.ir.derivatives import both_modes, emit_vjp, inexact, random_like
+from support.ir.modules import build, run
+from support.ir.op_cases import DRAWN, ELEMENTWISE, Case
 
 from zymase import hlo
+
+pytestmark = pytest.mark.quick_code
+
 
 BF16 = np.dtype(ml_dtypes.bfloat16)
 NARROW = [np.dtype(np.float32), BF16, np.dtype(np.float16)]

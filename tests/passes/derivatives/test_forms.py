@@ -4,13 +4,16 @@ import collections
 
 import numpy as np
 import pytest
-from support.derivatives import assert_derivatives, both_modes, emit_jvp, emit_vjp, random_like
-from support.loops import temporary_bytes
-from support.modules import build, run
+from support.ir.derivatives import assert_derivatives, both_modes, emit_jvp, emit_vjp, random_like
+from support.ir.loops import temporary_bytes
+from support.ir.modules import build, run
 
 from zymase import hlo
-from zymase.passes.composites.cumulative import COMBINERS, cumulative
-from zymase.passes.rewrite import without_dead_code
+from zymase.hlo.composites.cumulative import COMBINERS, cumulative
+from zymase.hlo.rewrite import without_dead_code
+
+pytestmark = pytest.mark.quick_code
+
 
 NUMPY = {
     "add": np.add,

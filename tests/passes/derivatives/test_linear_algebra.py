@@ -7,13 +7,16 @@ import jax.numpy as jnp
 import jax.scipy.linalg
 import numpy as np
 import pytest
-from support.batching import assert_batches
-from support.derivatives import assert_derivatives
+from support.ir.batching import assert_batches
+from support.ir.derivatives import assert_derivatives
+from support.ir.modules import build
 from support.matrices import exported, of_rank, positive_definite, random
-from support.modules import build
 
 from zymase import hlo
-from zymase.passes.composites import factorizations, solves, spectra
+from zymase.hlo.composites import factorizations, solves, spectra
+
+pytestmark = pytest.mark.quick_code
+
 
 slow = pytest.mark.slow
 TALL, WIDE, SQUARE = (2, 4, 3), (2, 3), (2, 3, 3)

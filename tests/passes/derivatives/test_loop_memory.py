@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
-from support.loops import copies_in_loops, counted, get, gradient, put, summed, temporary_bytes
-from support.modules import build
+from support.ir.loops import copies_in_loops, counted, get, gradient, put, summed, temporary_bytes
+from support.ir.modules import build
 
 from zymase import hlo
-from zymase.passes.composites.checkpoint import checkpoint
+from zymase.hlo.composites.checkpoint import checkpoint
 from zymase.passes.derivatives import tape_budget
 from zymase.passes.simplify import simplify
+
+pytestmark = pytest.mark.cpu_only
+
 
 MB = 2**20
 

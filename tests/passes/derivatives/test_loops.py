@@ -1,13 +1,16 @@
 import jax
 import numpy as np
 import pytest
-from support.derivatives import assert_derivatives
-from support.loops import counted, get, gradient, put, summed
-from support.modules import build, run, runner
+from support.ir.derivatives import assert_derivatives
+from support.ir.loops import counted, get, gradient, put, summed
+from support.ir.modules import build, run, runner
 
 from zymase import hlo
 from zymase.errors import UnsupportedError
 from zymase.passes.derivatives import tape_budget
+
+pytestmark = pytest.mark.quick_code
+
 
 rng = np.random.default_rng(0)
 V, M = rng.uniform(0.5, 1, 4), rng.uniform(-0.5, 0.5, (4, 4))

@@ -4,13 +4,16 @@ import random
 
 import numpy as np
 import pytest
-from support.loops import counted, get, gradient, put, summed
-from support.modules import build, runner
+from support.ir.loops import counted, get, gradient, put, summed
+from support.ir.modules import build, runner
 
 from zymase import hlo
-from zymase.passes.composites.checkpoint import checkpoint
+from zymase.hlo.composites.checkpoint import checkpoint
 from zymase.passes.derivatives import tape_budget
 from zymase.passes.simplify import simplify
+
+pytestmark = pytest.mark.quick_code
+
 
 N = 64
 

@@ -8,8 +8,11 @@ import re
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.derivatives import assert_derivatives
-from support.op_cases import DRAWN, ELEMENTWISE, together
+from support.ir.derivatives import assert_derivatives
+from support.ir.op_cases import DRAWN, ELEMENTWISE, together
+
+pytestmark = pytest.mark.quick_code
+
 
 EXAMPLES = settings().max_examples
 # XLA takes seconds to compile these second derivatives, so only the slow tests go that far.

@@ -6,6 +6,9 @@ import pytest
 import zymase as zy
 from zymase.testing import check_grads
 
+pytestmark = pytest.mark.quick_code
+
+
 X = np.random.default_rng(0).normal(size=(4, 4))
 
 

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.modules import build, run
-from support.op_cases import DRAWN, together
+from support.ir.modules import build, run
+from support.ir.op_cases import DRAWN, together
 
 from zymase import hlo
 from zymase.passes.simplify import simplify
+
+pytestmark = pytest.mark.quick_code
 
 
 @pytest.mark.slow

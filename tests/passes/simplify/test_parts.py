@@ -6,6 +6,9 @@ import pytest
 import zymase as zy
 from zymase import nn
 
+pytestmark = pytest.mark.quick_code
+
+
 RNG = np.random.default_rng(0)
 A, B, STACK = (RNG.integers(-3, 4, s).astype(float) for s in [(50, 30), (30, 40), (3, 50, 30)])
 FULL = 2 * 50 * 30 * 40
@@ -27,7 +30,7 @@ MUCH = {
 
 
 def flops(compiled):
-    return compiled._entries[0].program.executable.cost()["flops"]
+    return compiled._specializations[0].program.executable.cost()["flops"]
 
 
 @pytest.mark.parametrize("name", LITTLE | MUCH)

@@ -5,12 +5,15 @@ import itertools
 import ml_dtypes
 import numpy as np
 import pytest
-from support.derivatives import both_modes
-from support.modules import build, run
+from support.ir.derivatives import both_modes
+from support.ir.modules import build, run
 
 from zymase import hlo
 from zymase.passes.derivatives.declare import scale
 from zymase.passes.simplify import simplify
+
+pytestmark = pytest.mark.quick_code
+
 
 X = np.array([[0.5, -0.0, np.inf, 3], [np.nan, 0, -2, 1], [4, 5, 6, 7]])
 ARGS = X, X[::-1] * 3, np.array(1)

@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
-from support.derivatives import both_modes, random_like
-from support.modules import run
-from support.random_modules import random_module
+from support.ir.derivatives import both_modes, random_like
+from support.ir.modules import run
+from support.programs.modules import random_module
 
 from zymase import hlo
 from zymase.passes.simplify import simplify
+
+pytestmark = pytest.mark.quick_code
 
 
 def seeds(quick, slow):

@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
-from support.loops import copies_in_loops, counted, get, gradient, put, summed
-from support.modules import build, run
+from support.ir.loops import copies_in_loops, counted, get, gradient, put, summed
+from support.ir.modules import build, run
 
 import zymase as zy
 from zymase import hlo
 from zymase.passes.simplify import simplify
+
+pytestmark = pytest.mark.quick_code
+
 
 A = np.random.default_rng(0).normal(size=(16, 24))
 

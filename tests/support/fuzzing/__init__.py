@@ -1,6 +1,7 @@
 """Feeds damaged and odd input to a worker process, under caps on time and memory.
 
 Each target has `describe(seed)`, the input, and `attempt(seed)`, which raises on a fault.
+It may return an error with which a valid input was refused.
 """
 
 import importlib
@@ -15,6 +16,7 @@ from pathlib import Path
 from support.quick_code import quick_code
 
 TARGETS = ("modules", "checkpoints", "functions")
+REFUSED = "refused: "
 SECONDS_OF_CPU = 60
 BYTES = 6 << 30
 
@@ -49,7 +51,8 @@ def work(target, seeds):
         print(f"\0{seed}", flush=True)
         signal.setitimer(signal.ITIMER_PROF, SECONDS_OF_CPU)
         try:
-            attempt(seed)
+            if refusal := attempt(seed):
+                print(f"{REFUSED}{refusal}", flush=True)
         except Exception:
             print(traceback.format_exc(limit=-3), flush=True)
 

@@ -48,6 +48,7 @@ def state(seed):
         "model": model,
         "optimiser": optim.Adam(model),
         "numbers": [seed, seed * 1j, np.float32(seed), np.full(2, seed > 0)],
+        "log": [{"loss": 0.5, "pair": (1, None)}] * seed,
         "generators": [
             *(np.random.Generator(kind(seed)) for kind in bit_generators),
             *(np.random.RandomState(seed), random.Random(seed)),
@@ -85,7 +86,10 @@ def describe(seed):
     if rng.random() < 0.2:
         return with_damaged_bytes(INTACT, rng)
     end = 8 + int.from_bytes(INTACT[:8], "little")
-    header = json.dumps(mutated(json.loads(INTACT[8:end]), rng)).encode()
+    tree = json.loads(INTACT[8:end])
+    del tree["__metadata__"]["zymase_checksum"]  # It would refuse every mutation.
+    tree["__metadata__"]["zymase_format_version"] = "1"
+    header = json.dumps(mutated(tree, rng)).encode()
     return len(header).to_bytes(8, "little") + header + INTACT[end:]
 
 

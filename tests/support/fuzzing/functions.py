@@ -1,6 +1,14 @@
-"""Functions in all of Python's syntax. Rewritten, one does what it did, or raises our error."""
+"""Functions in all of Python's syntax. Compiled, one does what it did, or raises our error.
 
+Each is called three times, with other arguments and other outer state each time. The results, the
+changes to the arguments and all effects must be Python's.
+"""
+
+import contextlib
+import io
+import itertools
 import linecache
+import os
 import random
 import re
 import textwrap
@@ -9,6 +17,7 @@ import warnings
 import numpy as np
 
 import zymase as zy
+from support.agreement import assert_same
 
 # In a template, E is an expression, V a variable, and a line of B a block.
 EXPRESSIONS = """
@@ -17,16 +26,23 @@ EXPRESSIONS = """
     abs(E) ; sum(i * V for i in range(3)) ; sum([i for i in (1, 2, 3) if V]) ; [*(E, E)][1]
     {0: E, **{1: E}}[1] ; box.n ; items[0] ; note(E) ; (E in (1, 2)) * 1 ; (E is None) * 1
     any(V > i for i in (0, 2)) * 1 ; int(E) ; len(items)
+    narrow[0] ; (narrow[1] if E else 100) ; max(narrow[0], 100) * 3 ; single[0] ; 0.5 ; u[0] ; w[1]
+    SCALE ; Config.gain ; getattr(Config, "_" + "bias") ; table["k"] ; len(f"{E}")
+    int(os.environ["FUZZED"])
 """
 SIMPLE = """
     V = E ; V += E ; V, V = E, E ; V = V = E ; V, *_ = E, E ; V: int = E ; box.n += E ; note(E)
-    items[0] = E ; items[E * 0] -= E ; return E ; pass ; del V ; assert E, "no" ; raise KeyError(1)
-    import math as c; c = 1
+    items[0] = E ; items[int(E) * 0] -= E ; return E ; pass ; del V ; assert E, "no"
+    raise KeyError(1) ; import math as c; c = 1
+    print(E) ; print("a" if E else "b", f"{E!r}", u) ; log.append(E) ; out.write(f"{E};")
+    u, w = w, u ; u = w ; w = u[::-1] ; w = u * 1 ; u[0] = E ; w += 1 ; box.w = w ; u = w = u + 1
 """
 COMPOUND = [
     "if E:\n B",
     "if E:\n B\nelif E:\n B\nelse:\n B",
-    "for V in range(E % 3):\n L",
+    "for V in range(int(E) % 3):\n L",
+    "for V in range(4):\n work(u)\n L",
+    "for V in range(50):\n work(u)\n L",
     "for V in (1, 2):\n L\nelse:\n B",
     "for _, V in enumerate([E, E]):\n L",
     "fuelN = 3\nwhile (fuelN := fuelN - 1) and E:\n L\nelse:\n B",
@@ -42,6 +58,12 @@ COMPOUND = [
 ]
 PRELUDE = """
 import contextlib
+import os
+
+import numpy as np
+
+class Config:
+    pass
 
 class Box:
     def __init__(self):
@@ -51,7 +73,10 @@ class Box:
     def __exit__(self, *_):
         self.order = self.order * 3 % 1009
 
-def f(a, b, box, items):
+def work(u):
+    u[...] = (np.minimum(u + 1, 40) * 3 - np.abs(u)) % 7
+
+def f(a, b, box, items, u, w, narrow, single, out):
     def note(x):
         box.order = (box.order * 7 + x) % 1009
         return x
@@ -95,32 +120,53 @@ class Writer:
 
 def describe(seed):
     writer = Writer(seed)
-    body = "\n".join([writer.block(3, False), writer.block(2, False), "return a + 2 * b + 3 * c"])
-    return PRELUDE + textwrap.indent(body, "    ") + "\n"
+    while True:  # Python allows `:=` only in some places.
+        first = writer.block(writer.rng.choice([1, 2, 2, 3]), False)
+        blocks = [first, writer.block(2, False), "return a + 2 * b + 3 * c, u, w"]
+        source = PRELUDE + textwrap.indent("\n".join(blocks), "    ") + "\n"
+        with contextlib.suppress(SyntaxError), warnings.catch_warnings(action="ignore"):
+            compile(source, "<fuzzed>", "exec")
+            return source
 
 
-def outcome(function, names, *numbers):
-    box, items = names["Box"](), [1, 2]
-    try:
-        return function(*numbers, box, items), vars(box), items
-    except (KeyError, AssertionError, NameError) as error:
-        return NameError if isinstance(error, NameError) else type(error)
+def outcome(function, names, numbers, call):
+    """All that a caller can see. After an exception, only the effects count."""
+    names.update(SCALE=1 + call // 2, log=[])
+    names.setdefault("table", {})["k"] = names["Config"]._bias = call % 2
+    names["Config"].gain, os.environ["FUZZED"] = 2 - call, str(call)
+    box, items, u, w = names["Box"](), [1, 2], np.array([1, call]), np.array([0, 2])
+    scalars = np.array([5, 250], np.uint8), np.array([call / 2], np.float32)
+    with contextlib.redirect_stdout(printed := io.StringIO()):
+        try:
+            result = function(*numbers, box, items, u, w, *scalars, out := io.StringIO())
+            returned = result[1:] if type(result) is tuple else ()
+            pairs = itertools.combinations([getattr(box, "w", np.zeros(1)), u, w, *returned], 2)
+            found = result, vars(box), items, u, w, [np.shares_memory(*pair) for pair in pairs]
+        except zy.Error:
+            raise
+        except Exception as error:
+            if "grew past 64 bits" in str(error):  # A stated limit.
+                raise zy.Error(error) from None
+            found = NameError if isinstance(error, NameError) else type(error)
+    return found, printed.getvalue(), names["log"], out.getvalue()
 
 
 def attempt(seed):
+    """Returns the error, if the function was refused."""
     source, file, names = describe(seed), f"<fuzzed {seed}>", {"__name__": "fuzzed"}
     linecache.cache[file] = len(source), None, source.splitlines(True), file
     warnings.simplefilter("ignore")
-    try:
-        exec(compile(source, file, "exec"), names)
-    except SyntaxError:
-        return
-    plain = names["f"]
-    assert (found := outcome(zy.jit(plain), names, 1, 0)) == outcome(plain, names, 1, 0), found
-    traced = zy.jit(plain)
-    for numbers in np.array([[1, 0], [0, 2], [2, 1], [-1, 3]]):
+    exec(compile(source, file, "exec"), names)
+    plain, compiled = names["f"], zy.jit(names["f"])
+    calls = random.Random(seed).sample([[1, 0], [0, 2], [2, 1], [-1, 3]], 3)
+    for call, numbers in enumerate(calls if seed % 4 == 0 else np.array(calls)):
         try:
-            found = outcome(traced, names, *numbers)
-        except zy.Error:
-            return
-        assert found == (expected := outcome(plain, names, *numbers)), (numbers, found, expected)
+            found = outcome(compiled, names, numbers, call)
+        except zy.Error as error:
+            return error
+        expected = outcome(plain, names, numbers, call)
+        try:
+            assert_same(found, expected)
+        except AssertionError:
+            raise AssertionError(f"{numbers}: {found} is not {expected}") from None
+    return None

@@ -10,9 +10,10 @@ import numpy as np
 from hypothesis import HealthCheck, Phase, given, settings
 
 import zymase as zy
-from support import jax_functions, op_cases
 from support.exported import ARTIFACTS
 from support.fuzzing import with_damaged_bytes
+from support.ir import op_cases
+from support.programs import jax_functions
 
 NUMBERS = ["0", "1", "2", "3", "-1", "-2", "64", "2147483648", "9223372036854775807"]
 ELEMENTS = [

@@ -7,7 +7,7 @@ import scipy.fft
 from numpy import fft
 
 from support.numpy_cases import case, sample
-from zymase.numpy_ops.scipy_functions import FOURIER
+from zymase.scipy_ops.functions import FOURIER
 
 ONE_AXIS = (fft.fft, fft.ifft, fft.rfft, fft.irfft, fft.hfft, fft.ihfft)
 TWO_AXES = (fft.fft2, fft.ifft2, fft.rfft2, fft.irfft2)

@@ -41,6 +41,10 @@ def cases():
     x, mask = sample((3, 4)), sample((3, 4), "?")
     for function in (*TOTALS, *EXTREMES, *POSITIONS, *RUNNING, *OTHERS):
         yield from over_axes(function)
+    if hasattr(np, "minmax"):
+        yield from over_axes(np.minmax)
+        yield case(np.minmax, x, 1, initial=(0.25, 0.5), where=mask)
+        yield case(np.minmax, x, 0, (np.zeros(4), np.zeros(4)))
     for function in (*(getattr(METHOD, name) for name in ALIASES), np.amax, np.amin):
         yield case(function, x, 1)
     for function in (*TOTALS, *EXTREMES):

@@ -47,6 +47,12 @@ def cases():
         for kth in 5, np.array([0, -6]), 1.0:
             yield case(function, x, kth)
     yield case(np.partition, x, [0, 1, 2], axis=0)
+    yield case(np.partition, x, [0, 1, 2], axis=0, descending=True)
+    if hasattr(np, "top_k"):
+        for keywords in {}, {"axis": 0}, {"axis": None, "mode": "smallest"}, {"mode": "x"}:
+            yield case(np.top_k, x, 2, **keywords)
+        for k in 0, 6:
+            yield case(np.top_k, x, k)
     yield case(np.lexsort, (sample(9), sample(9, "?"), np.arange(9) % 2))
     yield case(np.lexsort, sample((2, 3, 4), "i1"), axis=0)
     yield case(np.lexsort, [np.arange(49)[::-1], edges("c8")])

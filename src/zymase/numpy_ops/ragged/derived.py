@@ -1,14 +1,13 @@
 """Functions of arrays of traced length that follow from simpler ones."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from typing import Any
 
 import numpy as np
 
-from zymase.numpy_ops.models import axis_index
+from zymase.numpy_ops.common.arguments import axis_index
+from zymase.numpy_ops.common.selection import neighbours
 from zymase.numpy_ops.ragged.array import (
     RaggedArray,
     filled,
@@ -20,7 +19,8 @@ from zymase.numpy_ops.ragged.array import (
 )
 from zymase.numpy_ops.ragged.reductions import Reduction
 from zymase.tracing import as_array, static, traced_call
-from zymase.tracing.methods import Method
+from zymase.tracing.arrays.annotations import AnyArray, Axes, Numeric, Operand, Operands
+from zymase.tracing.arrays.methods import Method
 
 _ELEMENTWISE_IN: dict[Any, str] = {
     **dict.fromkeys((np.interp, np.polyval, np.digitize, np.i0), "x"),
@@ -29,12 +29,12 @@ _ELEMENTWISE_IN: dict[Any, str] = {
 }
 
 
-def _array(x: Any) -> Any:
+def _array(x: Operand) -> AnyArray:
     return x if type(x) is RaggedArray else as_array(x)
 
 
 @rule(*_ELEMENTWISE_IN)
-def _elementwise_in_one(function: Method, *args: Any, **kwargs: Any) -> Any:
+def _elementwise_in_one(function: Method, *args: object, **kwargs: object) -> AnyArray:
     call, name = inspect.signature(function).bind(*args, **kwargs), _ELEMENTWISE_IN[function]
     if [key for key, x in call.arguments.items() if type(x) is RaggedArray] != [name]:
         refuse(f"be given to {function.__name__} other than as `{name}`")
@@ -49,28 +49,12 @@ def _allclose(_: Method, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule(np.stack)
-def _stack(_: Method, arrays: Any, axis: Any = 0) -> Any:
+def _stack(_: Method, arrays: Operands, axis: int = 0) -> AnyArray:
     return np.concatenate([np.expand_dims(_array(x), axis) for x in arrays], axis)
 
 
-@rule(np.column_stack)
-def _column_stack(_: Method, tup: Any) -> Any:
-    return np.concatenate([x if x.ndim > 1 else x[..., None] for x in map(_array, tup)], 1)
-
-
-@rule(np.vstack)
-def _vstack(_: Method, tup: Any) -> Any:
-    return np.concatenate([x[(None,) * (2 - x.ndim)] for x in map(_array, tup)])
-
-
-@rule(np.hstack)
-def _hstack(_: Method, tup: Any) -> Any:
-    arrays = [x if x.ndim else x[None] for x in map(_array, tup)]
-    return np.concatenate(arrays, int(arrays[0].ndim > 1))
-
-
 @rule(np.reshape, np.ndarray.reshape)
-def _reshape(function: Method, a: RaggedArray, *sizes: Any) -> Any:
+def _reshape(function: Method, a: RaggedArray, *sizes: object) -> Any:
     """Only to a vector with axes of length 1 round it, as in `reshape(-1, 1)`."""
     shape = np.ravel(static(sizes)).tolist()
     if sorted(shape) != [-1, *[1] * (len(shape) - 1)]:
@@ -78,33 +62,20 @@ def _reshape(function: Method, a: RaggedArray, *sizes: Any) -> Any:
     return (a if a.ndim == 1 else a.ravel())[tuple(None if n == 1 else slice(None) for n in shape)]
 
 
-def _neighbours(a: Any, axis: Any) -> tuple[Any, Any]:
-    before = (slice(None),) * axis_index(axis, a.ndim)
-    return a[(*before, slice(None, -1))], a[(*before, slice(1, None))]
-
-
-@rule(np.diff)
-def _diff(_: Method, a: Any, n: Any = 1, axis: Any = -1) -> Any:
-    if static(n) < 0:
-        raise ValueError(f"order must be non-negative but got {n}")
-    for _step in range(static(n)):
-        left, right = _neighbours(a, axis)
-        a = right != left if a.dtype == bool else right - left
-    return a
-
-
 @rule(np.trapezoid)
-def _trapezoid(_: Method, y: Any, x: Any = None, dx: Any = 1.0, axis: Any = -1) -> Any:
+def _trapezoid(
+    _: Method, y: Operand, x: Operand | None = None, dx: Numeric = 1.0, axis: int = -1
+) -> Any:
     if x is not None:
         dx = np.diff(_array(x), axis=-1 if np.ndim(x) == 1 else axis)
         after = np.ndim(y) - 1 - axis_index(axis, np.ndim(y)) if np.ndim(x) == 1 else 0
         dx = dx[(..., *[None] * after)]
-    left, right = _neighbours(_array(y), axis)
-    return (dx * (left + right) / 2.0).sum(axis)
+    left, right = neighbours(_array(y), axis_index(axis, np.ndim(y)))
+    return np.sum(dx * (left + right) / 2.0, axis)
 
 
 @rule(np.cross)
-def _cross(function: Method, a: Any, b: Any) -> Any:
+def _cross(function: Method, a: Operand, b: Operand) -> AnyArray:
     operands, common = unified([a, b])
     if common.get(-1):
         refuse("be the vectors of np.cross")
@@ -113,14 +84,16 @@ def _cross(function: Method, a: Any, b: Any) -> Any:
     return ragged(result, [common.get(first + axis) for axis in range(result.ndim)])
 
 
-def _weighted(x: Any, weights: Any) -> tuple[Any, Any]:
+def _weighted(x: Operand, weights: Operand | None) -> tuple[Any, Any]:
     """The elements and weights at their full extent. What does not count weighs nothing."""
     (x, weights), _ = unified([x, np.ones_like(x, np.intp) if weights is None else weights])
     return filled(x, 0), filled(weights, 0)
 
 
 @rule(np.bincount)
-def _bincount(function: Method, x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
+def _bincount(
+    function: Method, x: Operand, /, weights: Operand | None = None, minlength: int = 0
+) -> Any:
     counts = traced_call(function, *_weighted(x, weights), minlength)
     return counts.astype(np.intp) if weights is None else counts
 
@@ -128,11 +101,11 @@ def _bincount(function: Method, x: Any, /, weights: Any = None, minlength: Any =
 @rule(np.histogram)
 def _histogram(
     function: Method,
-    a: Any,
-    bins: Any = 10,
-    range: Any = None,
-    density: Any = None,
-    weights: Any = None,
+    a: Operand,
+    bins: Operand = 10,
+    range: Operands | None = None,
+    density: bool | None = None,
+    weights: Operand | None = None,
 ) -> Any:
     if range is None and np.ndim(bins) == 0:
         is_empty = np.size(a) == 0
@@ -143,7 +116,9 @@ def _histogram(
 
 
 @rule(np.cov)
-def _cov(_: Method, m: Any, *, rowvar: Any = True, bias: Any = False, ddof: Any = None) -> Any:
+def _cov(
+    _: Method, m: AnyArray, *, rowvar: bool = True, bias: bool = False, ddof: Numeric | None = None
+) -> Any:
     if m.ndim > 2:
         raise ValueError("m has more than 2 dimensions")
     rows = m[None] if m.ndim == 1 else m if static(rowvar) else m.T
@@ -154,23 +129,17 @@ def _cov(_: Method, m: Any, *, rowvar: Any = True, bias: Any = False, ddof: Any 
 
 
 @rule("scipy.special.softmax")
-def _softmax(_: Method, x: Any, axis: Any = None) -> Any:
+def _softmax(_: Method, x: Operand, axis: Axes = None) -> Any:
     terms = np.exp(x - np.max(x, axis, keepdims=True))
     return terms / terms.sum(axis, keepdims=True)
 
 
 @rule("scipy.special.logsumexp")
-def _logsumexp(function: Method, a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _logsumexp(function: Method, a: AnyArray, axis: Axes = None, *, keepdims: bool = False) -> Any:
     call = Reduction(np.sum, a * 1.0, axis, keepdims=keepdims)
     return call.result(-np.inf, functools.partial(traced_call, function))
 
 
-@rule(np.append)
-def _append(_: Method, arr: Any, values: Any, axis: Any = None) -> Any:
-    parts = [np.ravel(x) if axis is None else x for x in map(_array, (arr, values))]
-    return np.concatenate(parts, 0 if axis is None else axis)
-
-
 @rule(np.ufunc.outer)
-def _outer(_: Method, ufunc: np.ufunc, a: Any, b: Any) -> Any:
+def _outer(_: Method, ufunc: np.ufunc, a: Operand, b: Operand) -> Any:
     return ufunc(_array(a)[(..., *[None] * np.ndim(b))], b)

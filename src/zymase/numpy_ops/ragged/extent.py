@@ -2,21 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from zymase import hlo
-from zymase.errors import TraceError
+from zymase.analysis.value_numbering import ValueNumbering
 from zymase.hlo import Value
-from zymase.numpy_ops.expressions import Fingerprints
-from zymase.numpy_ops.selection import Points
-from zymase.numpy_ops.spans import clipped, step_of
+from zymase.numpy_ops.common.selection import Points
+from zymase.numpy_ops.common.traced_slices import clipped, step_of
 from zymase.tracing import check, new_array, value_of
-
-
-class LengthError(TraceError, ValueError):
-    """Lengths that only the running function knows do not agree."""
 
 
 class Extent:
@@ -48,8 +41,8 @@ class Extent:
         return None if self._first is None else self._first._read()
 
     def is_same(self, other: Extent) -> bool:
-        fingerprints = Fingerprints()
-        return self is other or fingerprints.of(self.mask) == fingerprints.of(other.mask)
+        numbering = ValueNumbering()
+        return self is other or numbering.of(self.mask) == numbering.of(other.mask)
 
     def ranks(self) -> Value:
         """For each position that holds an element, how many elements come before it."""
@@ -98,18 +91,16 @@ class Extent:
         ranks, count = target.ranks(), self.count
         differs = hlo.ne(count, target.count)
         if broadcasts:
-            ranks, differs = (
-                hlo.select(hlo.eq(count, 1), hlo.zeros_like(ranks), ranks),
-                differs & hlo.ne(count, 1),
-            )
+            ranks = hlo.select(hlo.eq(count, 1), hlo.zeros_like(ranks), ranks)
+            differs &= hlo.ne(count, 1)
         check(differs, _length_error, count, target.count)
         if not x.size or not target.size:
             return hlo.full((*x.shape[:axis], target.size, *x.shape[axis + 1 :]), 0, x.dtype)
         return Points((axis,), [self.positions(ranks)], ranks.shape, axis).gather(x)
 
 
-def _length_error(given: Any, needed: Any) -> LengthError:
-    return LengthError(
+def _length_error(given: int, needed: int) -> ValueError:
+    return ValueError(
         f"an operand has {given} elements along an axis where another has {needed}. "
         "Select from both with the same mask or slice."
     )

@@ -1,7 +1,5 @@
 """Elementwise functions, rearrangements and products of arrays whose length is traced."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any
@@ -9,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from zymase import hlo
-from zymase.numpy_ops import einsum
-from zymase.numpy_ops.models import axis_index, axis_tuple, hollow_of_shape
+from zymase.numpy_ops.common.arguments import axis_index
+from zymase.numpy_ops.common.dummies import dummy_of_shape
+from zymase.numpy_ops.linalg import einsum
 from zymase.numpy_ops.ragged.array import (
+    Labels,
     RaggedArray,
     broadcastable,
     filled,
@@ -26,15 +26,17 @@ from zymase.numpy_ops.ragged.array import (
 from zymase.numpy_ops.ragged.extent import Extent
 from zymase.numpy_ops.ragged.indexing import flatnonzero
 from zymase.tracing import (
-    IMPLEMENTATIONS,
+    TracedArray,
     assign,
     destination,
+    implementation_of,
     new_array,
     shape_of,
     static,
     traced_call,
 )
-from zymase.tracing.methods import Method
+from zymase.tracing.arrays.annotations import Casting, DTypeArg, Operand, Operands
+from zymase.tracing.arrays.methods import Method
 
 _INPUTS: dict[Any, int] = {
     **dict.fromkeys((np.where, np.clip, np.ndarray.clip), 3),
@@ -46,7 +48,7 @@ _INPUTS: dict[Any, int] = {
 
 
 @rule(np.ufunc, *_INPUTS)
-def _elementwise(function: Any, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+def _elementwise(function: Any, *args: Any, out: object = None, **kwargs: Any) -> Any:
     """What does not count is made 1, on which no function fails a check."""
     if function is np.where and len(args) == 1:
         return _nonzero(np.nonzero, *args)
@@ -54,7 +56,7 @@ def _elementwise(function: Any, *args: Any, out: Any = None, **kwargs: Any) -> A
     outs = [x for x in (*args[count:], *(out if type(out) is tuple else (out,))) if x is not None]
     args, operands = args[:count], [*args[:count], *kwargs.values()]
 
-    def run(operands: Sequence[Any], **out: Any) -> Any:
+    def run(operands: Operands, **out: object) -> Any:
         fulls = [filled(x, 1) for x in operands]
         keywords = dict(zip(kwargs, fulls[len(args) :], strict=True))
         return traced_call(function, *fulls[: len(args)], **keywords, **out)
@@ -69,7 +71,7 @@ def _elementwise(function: Any, *args: Any, out: Any = None, **kwargs: Any) -> A
         return outs[0]
     operands, common = unified(operands)
 
-    def with_extents(x: Any) -> Any:
+    def with_extents(x: TracedArray) -> Any:
         return ragged(x, [common.get(axis) for axis in range(-x.ndim, 0)])
 
     result = run(operands)
@@ -79,21 +81,18 @@ def _elementwise(function: Any, *args: Any, out: Any = None, **kwargs: Any) -> A
 @rule(np.ndarray.astype, np.astype, np.ndarray.copy, np.copy, np.real, np.imag)
 @rule(np.array, np.asarray, np.asanyarray, np.float32, np.float64)
 @rule(np.zeros_like, np.ones_like, np.empty_like, np.full_like)
-def _same_shape(function: Method, a: Any, *args: Any, **kwargs: Any) -> Any:
+def _same_shape(function: Method, a: Operand, *args: Any, **kwargs: Any) -> Any:
     others = [x for x in (*args, *kwargs.values()) if not isinstance(x, type)]
     if type(a) is not RaggedArray or "shape" in kwargs or any(map(shape_of, others)):
         refuse(f"be given to {function.__name__} like this")
     result = traced_call(function, a.full, *args, **kwargs)
-    return (
-        a
-        if result is a.full
-        else RaggedArray(result, [*[None] * (result.ndim - a.ndim), *a.extents])
-    )
+    extents = [*[None] * (result.ndim - a.ndim), *a.extents]
+    return a if result is a.full else RaggedArray(result, extents)
 
 
 @rule(np.nan_to_num)
 def _nan_to_num(
-    function: Method, x: RaggedArray, copy: bool = True, *args: Any, **kwargs: Any
+    function: Method, x: RaggedArray, copy: bool = True, *args: object, **kwargs: object
 ) -> Any:
     result = x.copy() if copy else x
     result[...] = RaggedArray(function(filled(x, 0), True, *args, **kwargs), x.extents)
@@ -101,42 +100,30 @@ def _nan_to_num(
 
 
 @rule(np.ndarray.fill)
-def _fill(_: Method, a: RaggedArray, value: Any) -> None:
+def _fill(_: Method, a: RaggedArray, value: Operand) -> None:
     a[...] = value
 
 
 @rule(np.shape, np.ndim, np.size)
-def _attribute(function: Method, a: RaggedArray, axis: Any = None) -> Any:
+def _attribute(function: Method, a: RaggedArray, axis: int | None = None) -> Any:
     return getattr(a, function.__name__) if axis is None else a.shape[axis]
 
 
 @rule(np.result_type, np.iscomplexobj, np.isrealobj, np.isscalar, np.iterable)
-def _inquiry(function: Method, *args: Any) -> Any:
+def _inquiry(function: Method, *args: object) -> Any:
     return traced_call(function, *(x.full if type(x) is RaggedArray else x for x in args))
 
 
-@rule(
-    np.transpose,
-    np.ndarray.transpose,
-    np.swapaxes,
-    np.ndarray.swapaxes,
-    np.moveaxis,
-    np.matrix_transpose,
-)
-def _permuted(function: Method, a: RaggedArray, *args: Any, **kwargs: Any) -> RaggedArray:
-    order = function(hollow_of_shape(range(a.ndim)), *static(args), **static(kwargs)).shape
+@rule(np.transpose, np.ndarray.transpose, np.matrix_transpose)
+@rule(np.swapaxes, np.ndarray.swapaxes, np.moveaxis)
+def _permuted(function: Method, a: RaggedArray, *args: object, **kwargs: object) -> RaggedArray:
+    order = function(dummy_of_shape(range(a.ndim)), *static(args), **static(kwargs)).shape
     return RaggedArray(a.full.transpose(order), [a.extents[axis] for axis in order])
 
 
-@rule(np.flip)
-def _flip(_: Method, m: RaggedArray, axis: Any = None) -> Any:
-    axes = range(m.ndim) if axis is None else axis_tuple(axis, m.ndim)
-    return m[tuple(slice(None, None, -1 if n in axes else 1) for n in range(m.ndim))]
-
-
 @rule(np.expand_dims)
-def _expand_dims(_: Method, a: RaggedArray, axis: Any) -> Any:
-    lengths = np.expand_dims(hollow_of_shape([0] * a.ndim), static(axis)).shape
+def _expand_dims(_: Method, a: RaggedArray, axis: int | Sequence[int]) -> Any:
+    lengths = np.expand_dims(dummy_of_shape([0] * a.ndim), static(axis)).shape
     return a[tuple(None if n else slice(None) for n in lengths)]
 
 
@@ -160,33 +147,47 @@ def _nonzero(function: Method, a: RaggedArray) -> Any:
     return found if function is np.flatnonzero else (found,)
 
 
-@rule(np.take, np.ndarray.take, np.ix_)
-def _by_indexing(function: Method, *args: Any, **kwargs: Any) -> Any:
-    return IMPLEMENTATIONS[function](*args, **kwargs)
+@rule(np.take, np.ndarray.take, np.ix_, np.flip, np.diff, np.append)
+@rule(np.atleast_1d, np.atleast_2d, np.vstack, np.hstack, np.column_stack)
+def _as_for_fixed_shapes(function: Method, *args: object, **kwargs: object) -> Any:
+    """These only index, and call functions that have a rule."""
+    implementation = implementation_of(function)
+    assert implementation is not None
+    return implementation(*args, **kwargs)
 
 
 @rule(np.concatenate)
-def _concatenate(function: Method, arrays: Any, axis: Any = 0) -> Any:
+def _concatenate(
+    function: Method,
+    arrays: Operands,
+    axis: int = 0,
+    *,
+    dtype: DTypeArg = None,
+    casting: Casting = "same_kind",
+) -> Any:
     rank = np.ndim(arrays[0])
     axis = axis_index(axis, rank)
     labels = [[(n,) if a == axis else a for a in range(rank)] for n in range(len(arrays))]
     parts, common = unified(arrays, labels, range(rank))
     fulls = [parts_of(part)[0] for part in parts]
-    masks = [
-        (common.get((n,)) or Extent.whole(shape_of(x)[axis])).mask for n, x in enumerate(fulls)
-    ]
-    is_fixed = not any(common.get((n,)) for n in range(len(arrays)))
-    common[axis] = None if is_fixed else Extent(hlo.concatenate(masks, 0))
-    return ragged(traced_call(function, fulls, axis), [common.get(a) for a in range(rank)])
+    own = [common.get((n,)) for n in range(len(arrays))]
+    masks = [(e or Extent.whole(shape_of(x)[axis])).mask for e, x in zip(own, fulls, strict=True)]
+    common[axis] = Extent(hlo.concatenate(masks, 0)) if any(own) else None
+    joined = traced_call(function, fulls, axis, dtype=dtype, casting=casting)
+    return ragged(joined, [common.get(a) for a in range(rank)])
 
 
 @rule(np.outer)
-def _outer(_: Method, a: Any, b: Any) -> Any:
+def _outer(_: Method, a: Operand, b: Operand) -> Any:
     return np.ravel(a)[:, None] * np.ravel(b)
 
 
 def _product(
-    compute: Method, operands: Any, labels: Any, output: Any, strict: Collection[Hashable] = ()
+    compute: Method,
+    operands: Operands,
+    labels: Sequence[Labels],
+    output: Labels,
+    strict: Collection[Hashable] = (),
 ) -> Any:
     """Zeros take the place of what does not count, in every factor: 0 * inf would be NaN."""
     operands, common = unified(operands, labels, strict)
@@ -194,7 +195,7 @@ def _product(
 
 
 @rule(np.matmul, np.dot, np.ndarray.dot, np.inner, np.vdot)
-def _dot(function: Method, a: Any, b: Any) -> Any:
+def _dot(function: Method, a: Operand, b: Operand) -> Any:
     if function is np.vdot:
         a, b = np.ravel(a), np.ravel(b)
     first, second = np.ndim(a), np.ndim(b)
@@ -211,7 +212,7 @@ def _dot(function: Method, a: Any, b: Any) -> Any:
 
 
 @rule(np.einsum)
-def _einsum(function: Method, *args: Any, optimize: Any = False) -> Any:
+def _einsum(function: Method, *args: object, optimize: bool | str = False) -> Any:
     operands, inputs, output = einsum.parse(args)
     if len(operands) == 1 and set(output) == set(inputs[0]):
         refuse("be viewed through np.einsum")

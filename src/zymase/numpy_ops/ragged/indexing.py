@@ -1,6 +1,4 @@
-"""Indexing that gives or takes an array whose length is traced."""
-
-from __future__ import annotations
+"""Indexing that gives or takes an array whose length is traced, and `np.nonzero`."""
 
 import math
 import operator
@@ -11,7 +9,18 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Shape, Value
-from zymase.numpy_ops.models import blank, hollow_of_shape, miniature
+from zymase.numpy_ops.common.dummies import dummy_of_shape, dummy_zeros, tiny_dummy
+from zymase.numpy_ops.common.selection import (
+    Selection,
+    checked_positions,
+    entries_of,
+    is_basic,
+    is_mask,
+    select,
+    with_axes,
+)
+from zymase.numpy_ops.common.traced_slices import has_traced_length, step_of
+from zymase.numpy_ops.manipulation.reshaping import moveaxis
 from zymase.numpy_ops.ragged.array import (
     Extents,
     RaggedArray,
@@ -26,17 +35,6 @@ from zymase.numpy_ops.ragged.array import (
     valid,
 )
 from zymase.numpy_ops.ragged.extent import Extent
-from zymase.numpy_ops.reshaping import moveaxis
-from zymase.numpy_ops.selection import (
-    Selection,
-    checked_positions,
-    entries_of,
-    is_basic,
-    is_mask,
-    select,
-    with_axes,
-)
-from zymase.numpy_ops.spans import has_traced_length, is_on_device, step_of
 from zymase.tracing import (
     TracedArray,
     as_array,
@@ -44,6 +42,7 @@ from zymase.tracing import (
     dtype_of,
     implements,
     is_traced,
+    is_unknown,
     leave_out,
     new_array,
     result_type,
@@ -52,6 +51,8 @@ from zymase.tracing import (
     value_of,
     wrap,
 )
+from zymase.tracing.arrays.annotations import AnyArray, Operand
+from zymase.tracing.arrays.methods import Method
 
 
 class _Flattened(NamedTuple):
@@ -74,7 +75,7 @@ class _Entry(NamedTuple):
     extent: Extent | None = None
 
 
-def gives_traced_shape(array: TracedArray, entries: Sequence[Any]) -> bool:
+def gives_traced_shape(array: TracedArray, entries: Sequence[object]) -> bool:
     if not is_traced(entries):
         return False
     return any(
@@ -85,11 +86,11 @@ def gives_traced_shape(array: TracedArray, entries: Sequence[Any]) -> bool:
     )
 
 
-def _is_traced_mask(entry: Any) -> bool:
-    return is_on_device(entry) and is_mask(entry)
+def _is_traced_mask(entry: object) -> bool:
+    return is_unknown(entry) and is_mask(entry)
 
 
-def _entries(shape: Shape, extents: Extents, key: Any) -> list[_Entry]:
+def _entries(shape: Shape, extents: Extents, key: object) -> list[_Entry]:
     """The index as it applies to the full extent, with a slice for each axis that it leaves."""
     entries = []
     for entry, axes in with_axes([*entries_of(key), ...], len(shape)):
@@ -113,14 +114,14 @@ def _slice_entry(entry: slice, size: int, extent: Extent | None) -> _Entry:
     return _Entry(everything, (extent or Extent.whole(size)).sliced(entry))
 
 
-def _mask(mask: Any, axes: range, shape: Shape, extents: Extents) -> Any:
+def _mask(mask: Operand, axes: range, shape: Shape, extents: Extents) -> Any:
     lengths = shape[axes.start : axes.stop]
     mask = conformed(mask, lengths, extents[axes.start : axes.stop], range(len(axes)))
-    hollow_of_shape(lengths)[blank(mask := filled(mask, False))]  # NumPy's own error
+    dummy_of_shape(lengths)[dummy_zeros(mask := filled(mask, False))]  # NumPy's own error
     return mask
 
 
-def _positions(index: Any, axis: int, extent: Extent) -> Any:
+def _positions(index: Operand, axis: int, extent: Extent) -> AnyArray:
     if not hlo.is_integer(dtype_of(index)):
         raise IndexError("arrays used as indices must be of integer (or boolean) type")
     ranks, extents = value_of(filled(index, 0), hlo.INDEX), parts_of(index)[1]
@@ -129,14 +130,12 @@ def _positions(index: Any, axis: int, extent: Extent) -> Any:
     return ragged(wrap(extent.positions(ranks)), extents)
 
 
-def _selected(array: Any, key: Any) -> tuple[Selection | _Flattened, Extents]:
+def _selected(array: Operand, key: object) -> tuple[Selection | _Flattened, Extents]:
     """What the index could select at most, and the extents of what it does."""
     full, extents = parts_of(array)
     full = as_array(full)
     entries = _entries(full.shape, extents, key)
-    arrays = [
-        e.index for e in entries if not is_basic(e.index) and (is_mask(e.index) or np.ndim(e.index))
-    ]
+    arrays = [i for i, _ in entries if not is_basic(i) and (is_mask(i) or np.ndim(i))]
     if len(arrays) == 1 and _is_traced_mask(arrays[0]):
         return _under_mask(full, entries, arrays[0])
     if any(type(index) is RaggedArray or _is_traced_mask(index) for index in arrays):
@@ -146,9 +145,7 @@ def _selected(array: Any, key: Any) -> tuple[Selection | _Flattened, Extents]:
 
 
 def _sliced_extents(selection: Selection, entries: Sequence[_Entry]) -> list[Extent | None]:
-    found = {
-        place: e.extent for place, e in zip(selection.places, entries, strict=False) if e.extent
-    }
+    found = {axis: e for axis, (_, e) in zip(selection.places, entries, strict=False) if e}
     return [found.get(axis) for axis in range(len(selection.shape))]
 
 
@@ -156,7 +153,9 @@ def _under_mask(
     full: TracedArray, entries: Sequence[_Entry], mask: TracedArray
 ) -> tuple[_Flattened, Extents]:
     """One mask needs no gather: its elements stay where they are."""
-    selection = select(full, tuple(blank(mask) if e.index is mask else e.index for e in entries))
+    selection = select(
+        full, tuple(dummy_zeros(mask) if e.index is mask else e.index for e in entries)
+    )
     assert selection.points is not None
     axes, start = selection.points.axes, selection.points.start
     view = moveaxis(selection.view, axes, range(start, start + len(axes)))
@@ -169,9 +168,8 @@ def _under_mask(
 def _at_points(full: TracedArray, given: Sequence[_Entry]) -> tuple[Selection, Extents]:
     entries: list[_Entry] = []
     for entry in given:
-        entries += (
-            map(_Entry, traced_call(np.nonzero, entry.index)) if is_mask(entry.index) else [entry]
-        )
+        index = entry.index
+        entries += map(_Entry, traced_call(np.nonzero, index)) if is_mask(index) else [entry]
     indices, common = unified([entry.index for entry in entries if not is_basic(entry.index)])
     key = [e.index if is_basic(e.index) else filled(indices.pop(0), 0) for e in entries]
     selection = select(full, tuple(key))
@@ -182,12 +180,12 @@ def _at_points(full: TracedArray, given: Sequence[_Entry]) -> tuple[Selection, E
     return selection._replace(points=points._replace(active=valid(points.shape, chosen))), extents
 
 
-def read(array: Any, key: Any) -> Any:
+def read(array: Operand, key: object) -> AnyArray:
     selection, extents = _selected(array, key)
     return ragged(selection.result(), extents)
 
 
-def write(array: Any, key: Any, source: Any) -> None:
+def write(array: Operand, key: object, source: Operand) -> None:
     destination(parts_of(array)[0])
     selection, extents = _selected(array, key)
     selection.assign(merged(selection.result(), extents, source))
@@ -198,10 +196,10 @@ rule(operator.setitem)(lambda _, *args: write(*args))
 
 
 @rule(np.ufunc.at)
-def _at(function: Any, ufunc: Any, a: Any, key: Any, *operands: Any) -> None:
+def _at(function: Method, ufunc: np.ufunc, a: AnyArray, key: object, *operands: Operand) -> None:
     """What does not count goes to the first element, as an operand that changes nothing."""
     indices = entries_of(key)
-    neutral = {np.add: 0, np.subtract: 0, np.multiply: 1}.get(ufunc)
+    neutral = 0 if ufunc in (np.add, np.subtract) else 1 if ufunc is np.multiply else None
     is_plain = any(is_basic(index) or is_mask(index) for index in indices)
     if neutral is None or is_plain or type(a) is RaggedArray or len(indices) != a.ndim:
         refuse(f"be given to {ufunc.__name__}.at like this")
@@ -214,8 +212,8 @@ def _at(function: Any, ufunc: Any, a: Any, key: Any, *operands: Any) -> None:
 
 
 @implements(np.nonzero, np.ndarray.nonzero)
-def nonzero(a: Any) -> tuple[Any, ...]:
-    np.nonzero(miniature(a))  # NumPy's own error
+def nonzero(a: Operand) -> tuple[Any, ...]:
+    np.nonzero(tiny_dummy(a))  # NumPy's own error
     shape = shape_of(a)
     extent, flat = Extent(hlo.reshape(value_of(a, bool), (math.prod(shape),))), (math.prod(shape),)
     return tuple(
@@ -225,12 +223,12 @@ def nonzero(a: Any) -> tuple[Any, ...]:
 
 
 @implements(np.flatnonzero)
-def flatnonzero(a: Any) -> Any:
+def flatnonzero(a: Operand) -> Any:
     return nonzero(as_array(a).ravel())[0]
 
 
 @implements(np.argwhere)
-def argwhere(a: Any) -> Any:
+def argwhere(a: Operand) -> AnyArray:
     coordinates = nonzero(np.atleast_1d(as_array(a)))
     columns = np.stack([column.full for column in coordinates], -1)[:, : np.ndim(a)]
     return RaggedArray(as_array(columns), [*coordinates[0].extents, None])

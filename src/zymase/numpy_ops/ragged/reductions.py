@@ -1,7 +1,5 @@
 """Reductions of arrays whose length is traced."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import DType
-from zymase.numpy_ops.models import axis_index, axis_tuple
+from zymase.numpy_ops.common.arguments import axes_or_all, axis_index, axis_tuple
 from zymase.numpy_ops.ragged.array import (
     RaggedArray,
     broadcastable,
@@ -22,14 +20,15 @@ from zymase.numpy_ops.ragged.array import (
     unified,
     valid,
 )
-from zymase.tracing import check, new_array, static, traced_call
-from zymase.tracing.methods import Method
+from zymase.tracing import TracedArray, check, new_array, static, traced_call
+from zymase.tracing.arrays.annotations import AnyArray, Axes, DTypeArg, Operand
+from zymase.tracing.arrays.methods import Method
 
 
 class Reduction:
     """A call of a reducing function or method, taken apart."""
 
-    def __init__(self, function: Method, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, function: Method, *args: object, **kwargs: object) -> None:
         self.function = getattr(np, function.__name__, function)
         given = inspect.signature(self.function).bind(*args, **kwargs).arguments
         (_, self.array), *options = given.items()
@@ -37,16 +36,14 @@ class Reduction:
         if type(self.array) is not RaggedArray or self.options.get("out") is not None:
             refuse(f"be given to {function.__name__} like this")
         axis, rank = self.options.get("axis"), self.array.ndim
-        self.axes = range(rank) if axis is None else axis_tuple(axis, rank)
-        self.reduced = [
-            e if axis in self.axes else None for axis, e in enumerate(self.array.extents)
-        ]
+        self.axes = axes_or_all(axis, rank)
+        self.reduced = [e if n in self.axes else None for n, e in enumerate(self.array.extents)]
 
-    def result(self, filler: Any, function: Method | None = None, **changed: Any) -> Any:
+    def result(self, filler: complex, function: Method | None = None, **changed: object) -> Any:
         full = (function or self.function)(filled(self.array, filler), **self.options | changed)
         return self.with_extents(full)
 
-    def with_extents(self, full: Any) -> Any:
+    def with_extents(self, full: TracedArray) -> AnyArray:
         keeps = static(self.options.get("keepdims", False))
         kept = [
             None if axis in self.axes else extent
@@ -70,18 +67,16 @@ class Reduction:
 
 def _named(names: str) -> list[Any]:
     """NumPy's functions of these names, and the methods."""
-    return [
-        getattr(owner, n) for n in names.split() for owner in (np, np.ndarray) if hasattr(owner, n)
-    ]
+    return [getattr(x, n) for n in names.split() for x in (np, np.ndarray) if hasattr(x, n)]
 
 
 @rule(*_named("sum prod any all mean std var nansum nanprod nanmean nanstd nanvar"))
-def _where(function: Method, *args: Any, **kwargs: Any) -> Any:
+def _where(function: Method, *args: object, **kwargs: object) -> Any:
     call = Reduction(function, *args, **kwargs)
     return call.result(1, where=call.counted())
 
 
-def _loser(name: str, dtype: DType) -> Any:
+def _neutral(name: str, dtype: DType) -> Any:
     """The value that never wins in the function of this name."""
     if name.startswith("nan") and hlo.is_inexact(dtype):
         return np.nan
@@ -89,16 +84,16 @@ def _loser(name: str, dtype: DType) -> Any:
 
 
 @rule(*_named("max min amax amin nanmax nanmin"))
-def _extreme(function: Method, *args: Any, **kwargs: Any) -> Any:
+def _extreme(function: Method, *args: object, **kwargs: object) -> Any:
     call = Reduction(function, *args, **kwargs)
     if call.options.get("initial") is None:
         call.require_elements()
     where = {"where": call.counted()} if "where" in call.options else {}
-    return call.result(_loser(function.__name__, call.array.dtype), **where)
+    return call.result(_neutral(function.__name__, call.array.dtype), **where)
 
 
 @rule(np.ptp)
-def _ptp(_: Method, a: RaggedArray, axis: Any = None, *, keepdims: Any = False) -> Any:
+def _ptp(_: Method, a: RaggedArray, axis: Axes = None, *, keepdims: bool = False) -> Any:
     return np.max(a, axis, keepdims=keepdims) - np.min(a, axis, keepdims=keepdims)
 
 
@@ -109,7 +104,7 @@ def _compacted(a: RaggedArray, axis: int) -> Any:
 
 
 @rule(*_named("argmax argmin"))
-def _position(function: Method, *args: Any, **kwargs: Any) -> Any:
+def _position(function: Method, *args: object, **kwargs: object) -> Any:
     call = Reduction(function, *args, **kwargs)
     call.require_elements()
     if len(call.axes) > 1:
@@ -117,11 +112,11 @@ def _position(function: Method, *args: Any, **kwargs: Any) -> Any:
             refuse(f"be given to {function.__name__} like this")
         return call.function(call.array.flatten())
     call.array = _compacted(call.array, call.axes[0])
-    return call.result(_loser(function.__name__, call.array.dtype))
+    return call.result(_neutral(function.__name__, call.array.dtype))
 
 
 @rule(np.count_nonzero, np.linalg.norm, np.linalg.vector_norm)
-def _ignoring_zeros(function: Method, *args: Any, **kwargs: Any) -> Any:
+def _ignoring_zeros(function: Method, *args: object, **kwargs: object) -> Any:
     call = Reduction(function, *args, **kwargs)
     order = static(call.options.get("ord"))
     if order is not None and type(order) is not str and order < 0:
@@ -130,7 +125,7 @@ def _ignoring_zeros(function: Method, *args: Any, **kwargs: Any) -> Any:
 
 
 @rule(np.median, np.quantile, np.percentile, np.nanmedian, np.nanquantile, np.nanpercentile)
-def _quantile(function: Method, *args: Any, **kwargs: Any) -> Any:
+def _quantile(function: Method, *args: object, **kwargs: object) -> Any:
     call = Reduction(function, *args, **kwargs)
     if not hlo.is_inexact(call.array.dtype):
         if call.options.get("method", "linear") != "linear":
@@ -146,7 +141,12 @@ def _quantile(function: Method, *args: Any, **kwargs: Any) -> Any:
 
 @rule(np.average)
 def _average(
-    function: Method, a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False
+    function: Method,
+    a: Any,
+    axis: Axes = None,
+    weights: Operand | None = None,
+    *,
+    keepdims: Any = False,
 ) -> Any:
     if weights is None:
         return np.mean(a, axis, keepdims=keepdims)
@@ -162,14 +162,16 @@ def _average(
 
 
 @rule(*_named("cumsum cumprod"))
-def _running(function: Method, a: RaggedArray, axis: Any = None, dtype: Any = None) -> Any:
+def _running(
+    function: Method, a: RaggedArray, axis: int | None = None, dtype: DTypeArg = None
+) -> AnyArray:
     a = a.flatten() if axis is None else a
     neutral = function.__name__ == "cumprod"
     return RaggedArray(traced_call(function, filled(a, neutral), axis, dtype), a.extents)
 
 
 @rule(np.sort)
-def _sort(function: Method, a: RaggedArray, axis: Any = -1) -> Any:
+def _sort(function: Method, a: RaggedArray, axis: int = -1) -> AnyArray:
     axis = axis_index(axis, a.ndim)
     a = _compacted(a, axis)
     last = np.nan if hlo.is_inexact(a.dtype) else hlo.highest(a.dtype)

@@ -4,8 +4,6 @@ A batched value holds one value for each lane along a new axis 0. A value that i
 every lane stays as it is, so a value is batched exactly if it has one more axis than its source.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from zymase import hlo

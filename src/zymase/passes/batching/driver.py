@@ -7,16 +7,9 @@ from collections.abc import Sequence
 from zymase import hlo
 from zymase.errors import UnsupportedError, located
 from zymase.hlo import Block, Function, Op, Value
-from zymase.passes.batching.lanes import (
-    batched_type,
-    expand_all,
-    is_batched,
-    lane,
-    which_batched,
-    with_lane,
-)
+from zymase.hlo.rewrite import live_ops, rule_for
+from zymase.passes.batching.lanes import batched_type, expand_all, is_batched, which_batched
 from zymase.passes.batching.registry import RULES, reached_by
-from zymase.passes.rewrite import live_ops, rule_for
 
 
 def batch_block(block: Block, inputs: Sequence[Value], size: int) -> list[Value]:
@@ -53,22 +46,16 @@ def _batch_op(op: Op, inputs: list[Value], size: int) -> Sequence[Value]:
             message = f"vmap cannot batch {op.kind}, which gives a {result.type}"
             raise located(UnsupportedError(f"{message}. Call it in a Python loop."), op.line)
     if size == 0 and all(reached):
-        return _empty_results(op, size)
+        return [hlo.blank_stack(result, 0) for result in op.results]
     rule = rule_for(RULES, op)
     results = rule(op, inputs, size) if rule else None
     return _lane_by_lane(op, inputs, size) if results is None else results
 
 
-def _empty_results(op: Op, size: int) -> list[Value]:
-    return [hlo.zeros_like(batched_type(result, size)) for result in op.results]
-
-
 def _lane_by_lane(op: Op, inputs: Sequence[Value], size: int) -> list[Value]:
-    def step(index: Value, *stacks: Value) -> list[Value]:
+    def step(index: Value) -> list[Value]:
         pairs = zip(inputs, op.inputs, strict=True)
-        own = [lane(x, index) if is_batched(x, source) else x for x, source in pairs]
-        rows = zip(stacks, hlo.copy(op, own).results, strict=True)
-        return [index + 1, *(with_lane(stack, index, row) for stack, row in rows)]
+        own = [hlo.dynamic_index(x, index) if is_batched(x, source) else x for x, source in pairs]
+        return hlo.copy(op, own).results
 
-    start = [hlo.constant(0, hlo.INDEX), *_empty_results(op, size)]
-    return hlo.while_(lambda index, *_: index < size, step, start)[1:]
+    return hlo.tabulate(size, step, op.results)

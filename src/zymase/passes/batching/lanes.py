@@ -1,7 +1,5 @@
 """Operations on the lane axis, for rules."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -60,18 +58,6 @@ def per_lane(x: Value, shape: Shape) -> Value:
     return hlo.broadcast_in_dim(x, shape, [0])
 
 
-def lane(x: Value, index: Value) -> Value:
-    """One lane of a batched value."""
-    row = hlo.dynamic_slice(x, [index, *[0] * (x.ndim - 1)], (1, *x.shape[1:]))
-    return hlo.reshape(row, x.shape[1:])
-
-
-def with_lane(x: Value, index: Value, contents: Value) -> Value:
-    """A batched value with one lane replaced."""
-    row = hlo.reshape(contents, (1, *contents.shape))
-    return hlo.dynamic_update_slice(x, row, [index, *[0] * contents.ndim])
-
-
 def fold(x: Value, axis: int, groups: int = 1) -> Value:
     """Merge the lanes into the source's `axis`, ordered by group, then lane, then element."""
     size, *shape = x.shape
@@ -81,8 +67,7 @@ def fold(x: Value, axis: int, groups: int = 1) -> Value:
 
 
 def folded_type(source: Value, axis: int, size: int) -> TensorType:
-    shape = tuple(n * size if i == axis else n for i, n in enumerate(source.shape))
-    return TensorType(shape, source.dtype)
+    return TensorType(hlo.resized(source.shape, axis, source.shape[axis] * size), source.dtype)
 
 
 def unfold(x: Value, axis: int, size: int, groups: int = 1) -> Value:

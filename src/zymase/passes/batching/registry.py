@@ -1,11 +1,9 @@
 """The table of batching rules, and the analysis of which values they batch."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from zymase.hlo import Block, Op, Value
-from zymase.passes.rewrite import rule_for
+from zymase.hlo.rewrite import rule_for
 
 Rule = Callable[[Op, list[Value], int], Sequence[Value] | None]
 """(source op, new inputs of which some are batched, lanes) -> the new results.

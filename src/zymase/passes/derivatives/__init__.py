@@ -1,42 +1,36 @@
 """The derivative pass: a module in, its forward or reverse derivative out."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from itertools import compress
 
 from zymase import hlo
 from zymase.hlo import Function, Value
 from zymase.passes.derivatives import rules
-from zymase.passes.derivatives.halves import split
 from zymase.passes.derivatives.loops import remembering_budgets, tape_budget
-from zymase.passes.derivatives.registry import dense, spread
-from zymase.passes.derivatives.sweeps import push_forward
+from zymase.passes.derivatives.sweeps import push_forward, split_vjp
+from zymase.passes.derivatives.tangents import Mask, dense_where, spread
 
 
-def forward(function: Function, varied: Sequence[bool], wanted: Sequence[bool]) -> Function:
+def forward(function: Function, varied: Mask, wanted: Mask) -> Function:
     """(arguments, tangents of the varied ones) -> (results, tangents of the wanted ones)."""
     types = function.arg_types
 
     def body(*args: Value) -> list[Value]:
         primals, tangents = args[: len(types)], spread(args[len(types) :], varied)
         results, outgoing = push_forward(function.body, primals, tangents, wanted)
-        return results + dense([*compress(outgoing, wanted)], [*compress(results, wanted)])
+        return results + dense_where(wanted, outgoing, results)
 
     with hlo.stage("forward differentiation", function):
         derivative = hlo.build(body, [*types, *compress(types, varied)])
     return hlo.verify(derivative, "forward differentiation")
 
 
-def reverse(
-    function: Function, varied: Sequence[bool], wanted: Sequence[bool]
-) -> tuple[Function, Function]:
-    """The two halves of the reverse derivative.
+def reverse(function: Function, varied: Mask, wanted: Mask) -> tuple[Function, Function]:
+    """The reverse derivative, as its forward and its backward sweep.
 
     The first maps the arguments to the results and then the residuals. The second maps the
     cotangents of the wanted results, and the residuals, to those of the varied arguments.
     """
     with hlo.stage("reverse differentiation", function):
-        first, second = split(function, varied, wanted)
+        first, second = split_vjp(function, varied, wanted)
     hlo.verify(first, "reverse differentiation")
     return first, hlo.verify(second, "reverse differentiation")

@@ -1,7 +1,5 @@
 """Finds the active values: those that vary with a chosen input and reach a chosen result."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Iterable, Sequence
@@ -9,8 +7,9 @@ from itertools import compress
 
 from zymase import hlo
 from zymase.hlo import Block, Op, Value
+from zymase.hlo.rewrite import rule_for
 from zymase.passes.derivatives.registry import RULES, ZERO_DERIVATIVE, Marks
-from zymase.passes.rewrite import rule_for
+from zymase.passes.derivatives.tangents import Mask
 
 
 def can_vary(value: Value) -> bool:
@@ -65,16 +64,14 @@ def through_block(block: Block, marks: Marks, *, smooth: bool = True) -> Marks:
     return [union(marks[i] for i in sources) for sources in block.memo[key]]
 
 
-def reaching_inputs(op: Op, wanted_results: Sequence[bool]) -> list[bool]:
+def reaching_inputs(op: Op, wanted_results: Mask) -> list[bool]:
     """Which inputs of `op` the derivative of a wanted result may depend on."""
     bits = _one_each(op.inputs)
     reaching = union(compress(_through_op(op, bits, smooth=True), wanted_results))
     return [bool(reaching & bit) for bit in bits]
 
 
-def active_values(
-    block: Block, varied_inputs: Sequence[bool], wanted_results: Sequence[bool] | None
-) -> set[Value]:
+def active_values(block: Block, varied_inputs: Mask, wanted_results: Mask | None) -> set[Value]:
     varied = {value for value, mark in marked_values(block, varied_inputs).items() if mark}
     wanted = block.results if wanted_results is None else compress(block.results, wanted_results)
     active = varied.intersection(wanted)

@@ -9,22 +9,13 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Op, Operand, Value
-from zymase.passes.derivatives.registry import (
-    RULES,
-    Flow,
-    Pullback,
-    Rule,
-    Tangents,
-    dense,
-    joint,
-    nested,
-    total,
-)
+from zymase.passes.derivatives.registry import RULES, Flow, Linearized, Pushed, Rule, register_rule
 from zymase.passes.derivatives.sweeps import linearize, push_forward
+from zymase.passes.derivatives.tangents import Mask, Tangents, dense, spread, total, totals
 
 Forward = Callable[[Op, Tangents], Tangents]
-Reverse = Callable[[Op, Tangents, Sequence[bool]], Tangents]
-Transpose = Callable[[Op, Value, Sequence[bool]], Tangents]
+Reverse = Callable[[Op, Tangents, Mask], Tangents]
+Transpose = Callable[[Op, Value, Mask], Tangents]
 Expansion = Callable[[Op, Sequence[Value]], Sequence[Value]]
 
 
@@ -58,19 +49,15 @@ def _copy_keeping_inputs(op: Op, inputs: Sequence[Value]) -> Op:
 def paired(kind: str, forward: Forward, reverse: Reverse, flow: Flow | None = None) -> None:
     """Declare both rules of an op whose primal stays as it is."""
 
-    def joint_forward(
-        op: Op, inputs: Sequence[Value], tangents: Tangents
-    ) -> tuple[Sequence[Value], Tangents]:
+    def push(op: Op, inputs: Sequence[Value], tangents: Tangents, _: Mask) -> Pushed:
         new = _copy_keeping_inputs(op, inputs)
         return new.results, forward(new, tangents)
 
-    def joint_reverse(
-        op: Op, inputs: Sequence[Value], active: Sequence[bool]
-    ) -> tuple[Sequence[Value], Pullback]:
+    def linearize(op: Op, inputs: Sequence[Value], active: Mask, _: Mask) -> Linearized:
         new = _copy_keeping_inputs(op, inputs)
-        return new.results, lambda cotangents: reverse(new, cotangents, active)
+        return new.results, lambda cts, so_far: totals(so_far, reverse(new, cts, active))
 
-    joint(kind, joint_forward, joint_reverse, flow)
+    register_rule(kind, Rule(push, linearize, flow))
 
 
 def elementwise(kind: str, *partials: Callable[..., Operand] | None) -> None:
@@ -87,7 +74,7 @@ def elementwise(kind: str, *partials: Callable[..., Operand] | None) -> None:
         )
         return [total(*terms)]
 
-    def reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
+    def reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
         (cotangent,) = dense(cotangents, op.results)
         return [
             scale(cotangent, _conjugate(partial(*op.operands, op.result)))
@@ -117,7 +104,7 @@ def linear(*kinds: str) -> Callable[[Transpose], Transpose]:
         return hlo.copy(op, inputs).results
 
     def register(transpose: Transpose) -> Transpose:
-        def reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
+        def reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
             return transpose(op, dense(cotangents, op.results)[0], active)
 
         for kind in kinds:
@@ -127,12 +114,8 @@ def linear(*kinds: str) -> Callable[[Transpose], Transpose]:
     return register
 
 
-def bilinear(
-    kind: str,
-    transpose_lhs: Callable[[Op, Value, Value], Value],
-    transpose_rhs: Callable[[Op, Value, Value], Value],
-) -> None:
-    """Declare a product by its transposes, each of the op, the cotangent and the other operand."""
+def bilinear(kind: str, transpose: Callable[[int, Op, Value, Value], Value]) -> None:
+    """Declare a product by `transpose(side, op, cotangent, the other side's operand)`."""
 
     def forward(op: Op, tangents: Tangents) -> Tangents:
         (lhs, rhs), (d_lhs, d_rhs) = op.operands, tangents
@@ -143,11 +126,11 @@ def bilinear(
             )
         ]
 
-    def reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
+    def reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
         (lhs, rhs), (cotangent,) = op.operands, dense(cotangents, op.results)
         return [
-            transpose_lhs(op, cotangent, hlo.conj(rhs)) if active[0] else None,
-            transpose_rhs(op, cotangent, hlo.conj(lhs)) if active[1] else None,
+            transpose(0, op, cotangent, hlo.conj(rhs)) if active[0] else None,
+            transpose(1, op, cotangent, hlo.conj(lhs)) if active[1] else None,
         ]
 
     paired(kind, forward, reverse)
@@ -156,10 +139,9 @@ def bilinear(
 def transposed(forward: Forward) -> Reverse:
     """The reverse rule of a forward rule, which must reach its tangents with linear ops only."""
 
-    def reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
+    def reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
         def linear_map(*tangents: Value) -> list[Value]:
-            given = iter(tangents)
-            return dense(forward(op, [next(given) if a else None for a in active]), op.results)
+            return dense(forward(op, spread(tangents, active)), op.results)
 
         types = [value.type for value in compress(op.inputs, active)]
         function = hlo.build(linear_map, types, closure=True)
@@ -167,8 +149,7 @@ def transposed(forward: Forward) -> Reverse:
         point = [*map(hlo.zeros_like, types), *function.captures]
         varied = [index < len(types) for index in range(len(point))]
         wanted = [cotangent is not None for cotangent in cotangents]
-        found = iter(linearize(function.body, point, varied, wanted)[1](cotangents))
-        return [next(found) if a else None for a in active]
+        return spread(linearize(function.body, point, varied, wanted)[1](cotangents), active)
 
     return reverse
 
@@ -184,6 +165,22 @@ def forward_rule(*kinds: str) -> Callable[[Forward], Forward]:
     return register
 
 
+def unary_rule(kind: str) -> Callable[[Callable[[Op, Value, Value], Tangents]], Forward]:
+    """`forward_rule` for a function of the op, its first operand and that operand's tangent."""
+    return lambda rule: forward_rule(kind)(
+        lambda op, tangents: rule(op, op.operands[0], *dense(tangents[:1], op.operands[:1]))
+    )
+
+
+def as_block(block_of: Callable[[Op], hlo.Block], flow: Flow | None = None) -> Rule:
+    """The rule of an op that computes what a block does."""
+    return Rule(
+        lambda op, *rest: push_forward(block_of(op), *rest),
+        lambda op, *rest: linearize(block_of(op), *rest),
+        flow,
+    )
+
+
 def expands(*kinds: str) -> Callable[[Expansion], Expansion]:
     """Declare an op by simpler ops that compute the same, from the source op and new inputs."""
 
@@ -191,12 +188,8 @@ def expands(*kinds: str) -> Callable[[Expansion], Expansion]:
         def expanded(op: Op) -> hlo.Block:
             return hlo.build(lambda *xs: expansion(op, xs), [x.type for x in op.inputs]).body
 
-        rule = Rule(
-            lambda op, *rest: push_forward(expanded(op), *rest),
-            lambda op, *rest: linearize(expanded(op), *rest),
-        )
         for kind in kinds:
-            nested(kind, rule)
+            register_rule(kind, as_block(expanded))
         return expansion
 
     return register
@@ -210,7 +203,7 @@ def variants(kind: str) -> Callable[[Callable[[Op], str]], Callable[[Op], str]]:
             lambda op, *rest: RULES[f"{kind}: {variant(op)}"].forward(op, *rest),
             lambda op, *rest: RULES[f"{kind}: {variant(op)}"].reverse(op, *rest),
         )
-        nested(kind, rule)
+        register_rule(kind, rule)
         return variant
 
     return register

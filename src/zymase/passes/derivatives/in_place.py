@@ -1,12 +1,10 @@
 """Makes adding the cotangent of a small read cost the size of the read, not of the array."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from zymase import hlo
 from zymase.hlo import Function, Op, Value
-from zymase.passes.rewrite import Patterns, without_dead_code
+from zymase.hlo.rewrite import Patterns, without_dead_code
 
 _Adder = Callable[[Value], Value]
 _DEPTH = 32
@@ -52,11 +50,9 @@ def _adder(term: Value, depth: int) -> _Adder | None:
 
 
 def _padded_adder(pad: Op) -> _Adder | None:
-    part, fill = pad.operands
-    low, high = pad.attrs["edge_padding_low"], pad.attrs["edge_padding_high"]
-    is_window = min(low + high, default=0) >= 0 and not any(pad.attrs["interior_padding"])
-    if fill.splat == 0 and is_window and hlo.is_small_part(part.size, pad.result.size):
-        return lambda total: _add_at(total, part, low)
+    (part, fill), edges = pad.operands, hlo.edge_padding(pad)
+    if fill.splat == 0 and edges and hlo.is_small_part(part.size, pad.result.size):
+        return lambda total: _add_at(total, part, edges[0])
     return None
 
 

@@ -6,61 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from zymase import hlo
 from zymase.hlo import Block, Function, Op, Value
+from zymase.hlo.rewrite import Patterns, needed_ops
 from zymase.passes.effects import dropping
-from zymase.passes.rewrite import Patterns, needed_ops
-
-_COSTLY = frozenset(
-    {
-        *("cholesky", "convolution", "custom_call", "dot", "dot_general", "fft", "chlo.top_k"),
-        *("rng_bit_generator", "triangular_solve"),
-    }
-)
-
-
-def _ops_within(op: Op) -> list[Op]:
-    blocks = [*op.regions, op.callee.body] if op.callee else op.regions
-    return [op, *(inner for block in blocks for inner in block.walk())]
-
-
-def is_repeatable(op: Op) -> bool:
-    """Whether `op` can give the same results again without repeating an effect."""
-    return not any(
-        inner.name == "rng"
-        or (inner.has_effect and inner.results and not (inner.regions or inner.callee))
-        for inner in _ops_within(op)
-    )
-
-
-def is_decision(op: Op) -> bool:
-    """Whether `op` makes a flag or an index out of floats.
-
-    XLA may round a recomputed float differently, so we keep these: the reverse sweep must take
-    the branch that the forward one took.
-    """
-    return any(hlo.is_inexact(x.dtype) for x in op.inputs) and any(
-        y.size == 1 and not hlo.is_inexact(y.dtype) for y in op.results
-    )
-
-
-def is_cheap(op: Op) -> bool:
-    """Whether recomputing `op` costs about as much as reading its results from memory."""
-    # A write would have to copy its array.
-    return is_repeatable(op) and not any(
-        inner.regions or inner.name in _COSTLY or inner.name == "dynamic_update_slice"
-        for inner in _ops_within(op)
-    )
-
-
-def is_light(block: Block) -> bool:
-    """Whether the block does little arithmetic for each element that it makes."""
-    return not any(
-        op.name in _COSTLY and op.results and not _is_one_pass(op) for op in block.walk()
-    )
-
-
-def _is_one_pass(op: Op) -> bool:
-    """A product with a vector uses each element of its other operand, or of its result, once."""
-    return op.name == "dot_general" and min(x.ndim for x in op.operands) <= 1
 
 
 def _emit(
@@ -97,9 +44,7 @@ def flattened(op: Op, region: Block, passed_on: Sequence[bool] = ()) -> Function
     the region's own results.
     """
     patterns = Patterns()
-    patterns.on("func.call")(
-        lambda call, inputs: patterns.inline(call.attrs["callee"].body, inputs)
-    )
+    patterns.on("func.call")(lambda call, inputs: patterns.inline(call.callee_body, inputs))
 
     def body(*args: Value) -> list[Value]:
         inputs = [*args[: len(region.args)], *op.captured_by(region, args)]

@@ -1,18 +1,15 @@
 """Chooses which values to keep for the reverse sweep, and which to recompute in it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from zymase import hlo
+from zymase.analysis.costs import is_cheap, is_repeatable
 from zymase.errors import UnsupportedError, located
-from zymase.hlo import Block, Value
-from zymase.passes.derivatives.facts import size_in_bytes
-from zymase.passes.derivatives.replay import is_cheap, is_decision, is_repeatable
-from zymase.passes.rewrite import needed_ops
+from zymase.hlo import Block, Op, Value
+from zymase.hlo.rewrite import needed_ops
 
 _UNCUTTABLE = 2**30
 """SciPy's capacities are 32-bit."""
@@ -36,14 +33,14 @@ def cheapest_to_keep(
     # Value i is the edge from node 2 * i to the next. The source and the sink come last.
     node = {value: 2 * index for index, value in enumerate(values)}
     source, sink = 2 * len(values), 2 * len(values) + 1
-    edges: _Edges = {(node[x], node[x] + 1): prices.get(x, size_in_bytes(x)) for x in values}
+    edges: _Edges = {(node[x], node[x] + 1): prices.get(x, x.nbytes) for x in values}
     edges.update({(node[x] + 1, sink): math.inf for x in targets})
 
-    steady, recomputable = set(invariants), set()
+    invariant, recomputable = set(invariants), set()
     for op in ops:
-        if steady.issuperset(op.inputs) and is_repeatable(op) and not is_decision(op):
-            steady.update(op.results)
-        elif not is_cheap(op) or is_decision(op):
+        if invariant.issuperset(op.inputs) and is_repeatable(op) and not _is_decision(op):
+            invariant.update(op.results)
+        elif not is_cheap(op) or _is_decision(op):
             continue
         recomputable.update(op.results)
         edges.update({(node[x] + 1, node[y]): math.inf for x in op.inputs for y in op.results})
@@ -51,6 +48,17 @@ def cheapest_to_keep(
 
     after = _after_last_minimum_cut(edges, source, sink)
     return [x for x in values if node[x] not in after and node[x] + 1 in after]
+
+
+def _is_decision(op: Op) -> bool:
+    """Whether `op` makes a flag or an index out of floats.
+
+    XLA may round a recomputed float differently, so we keep these: the reverse sweep must take
+    the branch that the forward one took.
+    """
+    return any(hlo.is_inexact(x.dtype) for x in op.inputs) and any(
+        y.size == 1 and not hlo.is_inexact(y.dtype) for y in op.results
+    )
 
 
 def _after_last_minimum_cut(edges: _Edges, source: int, sink: int) -> set[int]:
@@ -67,7 +75,7 @@ def _after_last_minimum_cut(edges: _Edges, source: int, sink: int) -> set[int]:
     return set(csgraph.breadth_first_order(unsaturated.T, sink, return_predecessors=False).tolist())
 
 
-def require_tensors(op: hlo.Op, values: Sequence[Value]) -> None:
+def require_tensors(op: Op, values: Sequence[Value]) -> None:
     """Refuse to store, or to differentiate with respect to, a tuple or a token."""
     for value in values:
         if value.type.opaque:

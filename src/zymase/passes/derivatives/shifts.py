@@ -4,8 +4,6 @@ Nothing that follows depends on it but for rounding, so the terms that it would 
 cancel. They cost several passes over the array.
 """
 
-from __future__ import annotations
-
 import heapq
 import math
 from collections import defaultdict
@@ -14,7 +12,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from zymase import hlo
-from zymase.hlo import Block, Op, Shape, Value
+from zymase.hlo import Block, Op, Shape, Value, long_axes
 
 
 class _Shift(NamedTuple):
@@ -30,7 +28,7 @@ def cancels(value: Value) -> bool:
     """Whether the results of the value's block are the same, in real numbers, whatever it holds."""
     block = value.block
     readers = _readers(block)
-    shifts = {value: _Shift(Fraction(1), False, _long_axes(value))}
+    shifts = {value: _Shift(Fraction(1), False, tuple(long_axes(value.shape)))}
     pending = list(readers[value])
     while pending:
         op = block.ops[heapq.heappop(pending)]
@@ -46,17 +44,13 @@ def cancels(value: Value) -> bool:
     return hlo.is_float(value.dtype) and shifts.keys().isdisjoint(block.results)
 
 
+@hlo.once_per_block
 def _readers(block: Block) -> defaultdict[Value, list[int]]:
-    if _readers not in block.memo:
-        readers = block.memo[_readers] = defaultdict(list)
-        for position, op in enumerate(block.ops):
-            for x in op.inputs:
-                readers[x].append(position)
-    return block.memo[_readers]  # type: ignore[no-any-return]
-
-
-def _long_axes(x: Value) -> Shape:
-    return tuple(axis for axis, length in enumerate(x.shape) if length != 1)
+    readers = defaultdict(list)
+    for position, op in enumerate(block.ops):
+        for x in op.inputs:
+            readers[x].append(position)
+    return readers
 
 
 def _through(op: Op, shifts: Mapping[Value, _Shift]) -> _Shift | None:
@@ -95,9 +89,7 @@ def _places(op: Op, is_factor: bool) -> dict[int, int] | None:
     if op.kind == "transpose":
         return {axis: place for place, axis in enumerate(op.attrs["permutation"])}
     if op.kind == "reshape":
-        x, y = op.operands[0], op.result
-        if [n for n in x.shape if n != 1] == [n for n in y.shape if n != 1]:
-            return dict(zip(_long_axes(x), _long_axes(y), strict=True))
+        return hlo.kept_axes(op.operands[0].shape, op.result.shape)
     is_sum = op.kind == "reduce" and hlo.combiner_of(op.regions[0]) == "add"
     if is_sum and is_factor and op.operands[1].splat == 0 and len(op.inputs) == 2:
         kept = hlo.other_axes(op.operands[0].ndim, op.attrs["dimensions"])

@@ -1,16 +1,25 @@
-"""The forward and the reverse sweep over a block. Both emit into the function being built."""
+"""The forward and the reverse sweep over a block. Both emit into the function being built.
+
+Forward mode is one pass that emits each op beside its tangent. Reverse mode first linearises: it
+emits each op, and keeps the op's pullback, a Python function that will emit its adjoint. Calling
+those from last to first transposes the block. If that happens inside a closure, the values that
+the closure captures are the residuals, so no rule has to list its own.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Protocol
 
 from zymase import hlo
 from zymase.errors import UnsupportedError, located
-from zymase.hlo import Block, Op, Value
+from zymase.hlo import Block, Function, Op, Value
+from zymase.hlo.rewrite import live_ops, rule_for, trimmed
 from zymase.passes.derivatives.activity import active_values
-from zymase.passes.derivatives.registry import RULES, AddingPullback, Rule, Tangents, total
-from zymase.passes.rewrite import live_ops, rule_for
+from zymase.passes.derivatives.assumptions import Assumption, assume
+from zymase.passes.derivatives.registry import RULES, Pullback, Rule
+from zymase.passes.derivatives.tangents import Mask, Tangents, dense_where, spread
 
 
 class Sweep(Protocol):
@@ -26,6 +35,8 @@ def no_rule(op: Op, advice: str = "") -> UnsupportedError:
     advice = advice or "Give it a rule with custom_jvp or custom_vjp, or use stop_gradient."
     what = f"stablehlo.{op.name}" if "." not in op.name else op.name
     what += f" {op.kind}" if op.kind != op.name else ""
+    if op.kind == hlo.CALLBACK:
+        what = f"{getattr(op.host, 'name', 'a callback or a random draw')} runs on the host, and"
     return located(UnsupportedError(f"{what} has no derivative rule. {advice}"), op.line)
 
 
@@ -39,13 +50,11 @@ def _rule(op: Op) -> Rule:
 def _record(table: dict[Value, Value], op: Op, primal: Value, derivative: Value) -> None:
     if derivative.type != primal.type:
         raise AssertionError(f"the rule of {op.kind} gave {derivative.type} for {primal.type}")
-    summed = total(table.get(primal), derivative)
-    assert summed is not None
-    table[primal] = summed
+    table[primal] = table[primal] + derivative if primal in table else derivative
 
 
 def push_forward(
-    block: Block, inputs: Sequence[Value], tangents: Tangents, wanted: Sequence[bool] | None = None
+    block: Block, inputs: Sequence[Value], tangents: Tangents, wanted: Mask | None = None
 ) -> tuple[list[Value], list[Value | None]]:
     """Emit the block and its forward derivative. Returns the results and their tangents."""
     active = active_values(block, [t is not None for t in tangents], wanted)
@@ -69,17 +78,11 @@ def push_forward(
 
 
 def linearize(
-    block: Block,
-    inputs: Sequence[Value],
-    varied: Sequence[bool],
-    wanted: Sequence[bool] | None = None,
+    block: Block, inputs: Sequence[Value], varied: Mask, wanted: Mask | None = None
 ) -> tuple[list[Value], Sweep]:
-    """Emit the block. Returns its results, and a function that emits the reverse sweep.
-
-    Called inside a closure, what that function captures is exactly what the sweep needs kept.
-    """
+    """Emit the block. Returns its results, and a function that emits the reverse sweep."""
     active = active_values(block, varied, wanted)
-    steps: list[tuple[Op, AddingPullback]] = []
+    steps: list[tuple[Op, Pullback]] = []
 
     def visit(op: Op, new_inputs: list[Value]) -> Sequence[Value]:
         if active.isdisjoint(op.results):
@@ -105,3 +108,25 @@ def linearize(
         return [table.get(value) for value in block.inputs]
 
     return hlo.interpret(block, inputs, visit, live_ops(block)), sweep_back
+
+
+def split_vjp(
+    function: Function, varied: Mask, wanted: Mask, assumptions: Sequence[Assumption] = ()
+) -> tuple[Function, Function]:
+    """The two sweeps of `derivatives.reverse`, each as a function.
+
+    `assumptions` are about the arguments, for the sake of the loops inside.
+    """
+    with hlo.Builder() as builder:
+        args = [builder.argument(tensor) for tensor in function.arg_types]
+        assume(args, assumptions)
+        results, pullback = linearize(function.body, args, varied, wanted)
+
+        def sweep_back(*cotangents: Value) -> list[Value]:
+            return dense_where(varied, pullback(spread(cotangents, wanted)), args)
+
+        seed_types = list(compress(function.result_types, wanted))
+        backward = trimmed(hlo.build(sweep_back, seed_types, closure=True))
+        forward = builder.finish(results + backward.captures)
+    backward.captures = []
+    return forward, backward

@@ -1,7 +1,5 @@
 """Rewrites the legacy and convenience ops of other producers into core ones, on parsing."""
 
-from __future__ import annotations
-
 from zymase import hlo
 from zymase.passes.normalize import bodies, contractions, gaps, placement, shapes, sugar
 from zymase.passes.normalize.table import PATTERNS, normalized
@@ -16,4 +14,4 @@ REWRITTEN = frozenset({*PATTERNS.kinds - _KEPT, "tuple", "get_tuple_element"})
 
 def normalize(function: hlo.Function) -> hlo.Function:
     with hlo.stage("normalisation", function):
-        return hlo.verify(normalized(function), "normalisation")
+        return hlo.verify(normalized(function.body), "normalisation")

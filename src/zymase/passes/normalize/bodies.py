@@ -1,32 +1,23 @@
 """Scalar bodies that the specification allows and XLA does not take, or takes loosely."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Op, Value
-from zymase.passes.derivatives.rules.folds import apply_body
-from zymase.passes.derivatives.rules.indexing import scatter_in_turns
-from zymase.passes.derivatives.rules.reductions import reduce_as_tree
+from zymase.hlo.composites.cumulative import COMBINERS
+from zymase.passes.derivatives.rules.indexing import scatter_sequentially
+from zymase.passes.derivatives.rules.reductions import map_on_arrays, reduce_as_tree
 from zymase.passes.derivatives.rules.windows import windows_as_trees
 from zymase.passes.normalize.table import PATTERNS, refusal
 
-_IDENTITIES: dict[str | None, Callable[[hlo.DType], Any]] = {
-    "add": lambda dtype: 0,
-    "multiply": lambda dtype: 1,
-    "maximum": hlo.lowest,
-    "minimum": hlo.highest,
-}
 _MAX_VARIABLE_SIZE = 64
 _WRITTEN_OUT: dict[str, Callable[[Op, Sequence[Value]], Sequence[Value]]] = {
-    "map": lambda op, inputs: apply_body(op, inputs, inputs[: len(op.operands)]),
+    "map": map_on_arrays,
     "reduce": reduce_as_tree,
     "reduce_window": windows_as_trees,
-    "scatter": scatter_in_turns,
+    "scatter": scatter_sequentially,
 }
 _ONLY_ELEMENTWISE = (
     "has a body that XLA cannot compile. Keep to elementwise ops on its arguments and constants."
@@ -62,7 +53,7 @@ def _written_out(op: Op, inputs: list[Value]) -> Sequence[Value]:
     """In ops on whole arrays, as under a derivative."""
     types = [x.type for x in inputs]
     alone = hlo.build(lambda *xs: hlo.copy(op, xs, inliner=PATTERNS.inline).results, types).body
-    given = dict(zip(alone.args, inputs, strict=True))
+    given = alone.bind(inputs)
     return _WRITTEN_OUT[op.name](alone.ops[-1], [given[x] for x in alone.ops[-1].inputs])
 
 
@@ -88,14 +79,14 @@ def _sorted_with_variables(op: Op, inputs: list[Value]) -> list[Value]:
 def _with_initial_value_once(op: Op, inputs: list[Value]) -> list[Value] | None:
     """How often it takes part is left open, and in XLA depends on the size."""
     combiner = hlo.combiner_of(op.regions[0])
-    if combiner is None or combiner not in _IDENTITIES:
+    if combiner is None or combiner not in COMBINERS:
         return None
     x, initial = inputs
-    identity = _IDENTITIES[combiner](x.dtype)
+    identity = COMBINERS[combiner][1](x.dtype)
     if initial.splat == identity or np.array(identity).astype(x.dtype) != identity:
         return None  # Some 8-bit floats have no infinity, or no zero.
     reduced = hlo.copy(op, [x, hlo.full_like(initial, identity)]).result
-    return [getattr(hlo, combiner)(reduced, hlo.broadcast_to(initial, reduced.shape))]
+    return [hlo.COMBINERS[combiner](reduced, hlo.broadcast_to(initial, reduced.shape))]
 
 
 @PATTERNS.on(*_WRITTEN_OUT, "select_and_scatter")

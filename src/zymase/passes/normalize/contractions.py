@@ -1,7 +1,5 @@
 """Other spellings of `dot_general`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Forms of core ops that verify, but that XLA lacks, gets wrong or crashes on."""
 
-from __future__ import annotations
-
 from zymase import hlo
 from zymase.hlo import Op, Value
 from zymase.passes.normalize.table import PATTERNS, refusal

@@ -1,7 +1,5 @@
 """Ops that only say where a value lives. Without them, one device computes the same results."""
 
-from __future__ import annotations
-
 from zymase.hlo import Op, Value
 from zymase.passes.normalize.table import PATTERNS, refusal
 
@@ -12,7 +10,7 @@ from zymase.passes.normalize.table import PATTERNS, refusal
     *("@xla.sdy.FuncResultSharding", "@xla.sdy.PropagationBarrier", "@xla.sdy.ShardingGroup"),
 )
 def _annotation(op: Op, inputs: list[Value]) -> list[Value]:
-    if op.results and [x.type for x in inputs] != [y.type for y in op.results]:
+    if op.results and [x.type for x in inputs] != op.result_types:
         raise refusal(op, "must have the types of its operands")
     return inputs[: len(op.results)]
 

@@ -1,7 +1,5 @@
 """The `dynamic_*` ops, in a module whose shapes are static, are their static counterparts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -59,14 +57,9 @@ def _set_dimension_size(op: Op, inputs: list[Value]) -> list[Value]:
     return [x]
 
 
-@PATTERNS.on("dynamic_reshape")
-def _dynamic_reshape(op: Op, inputs: list[Value]) -> list[Value]:
-    return emit_as("reshape", op, inputs[:1])
-
-
-@PATTERNS.on("dynamic_iota")
-def _dynamic_iota(op: Op, inputs: list[Value]) -> list[Value]:
-    return emit_as("iota", op, [], **op.attrs)
+@PATTERNS.on("dynamic_reshape", "dynamic_iota")
+def _without_the_shape(op: Op, inputs: list[Value]) -> list[Value]:
+    return emit_as(op.name.removeprefix("dynamic_"), op, inputs[:-1], **op.attrs)
 
 
 @PATTERNS.on("dynamic_broadcast_in_dim")
@@ -76,8 +69,7 @@ def _dynamic_broadcast_in_dim(op: Op, inputs: list[Value]) -> list[Value]:
 
 @PATTERNS.on("dynamic_pad")
 def _dynamic_pad(op: Op, inputs: list[Value]) -> list[Value]:
-    keys = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    widths = {key: _static(op, x) for key, x in zip(keys, inputs[2:], strict=True)}
+    widths = {key: _static(op, x) for key, x in zip(hlo.PAD_KEYS, inputs[2:], strict=True)}
     return emit_as("pad", op, inputs[:2], **widths)
 
 

@@ -6,7 +6,6 @@ import re
 
 from zymase import hlo
 from zymase.hlo import GatherDims, Op, Value
-from zymase.passes.batching.lanes import lane, with_lane
 from zymase.passes.normalize.table import PATTERNS, emit_as
 
 _BROADCASTING = {
@@ -84,13 +83,11 @@ def _scan(op: Op, inputs: list[Value]) -> list[Value]:
 
     def step(done: Value, *state: Value) -> list[Value]:
         index = length - 1 - done if op.attrs.get("is_reverse") else done
-        arguments = [*(lane(x, index) for x in scanned), *state[count:]]
+        arguments = [*(hlo.dynamic_index(x, index) for x in scanned), *state[count:]]
         results = PATTERNS.inline(body, arguments + op.captured_by(body, inputs))
-        stacks = [with_lane(x, index, y) for x, y in zip(state[:count], results, strict=False)]
-        return [done + 1, *stacks, *results[count:]]
+        return hlo.with_rows(state[:count], index, results[:count]) + results[count:]
 
-    state = [hlo.full((length, *y.shape), 0, y.dtype) for y in body.results[:count]] + inits
+    state = [hlo.blank_stack(y, length) for y in body.results[:count]] + inits
     if length:
-        start = [hlo.constant(0, hlo.INDEX), *state]
-        state = hlo.while_(lambda done, *_: done < length, step, start)[1:]
+        state = hlo.repeat(length, step, state)
     return [hlo.move_axis(stack, 0, axis) for stack in state[:count]] + state[count:]

@@ -8,7 +8,6 @@ from zymase.passes.simplify import algebra, folding, movement, sparse_sums, view
 from zymase.passes.simplify.builder import SimplifyingBuilder
 from zymase.passes.simplify.parts import with_products_narrowed
 from zymase.passes.simplify.pruning import pruned
-from zymase.passes.simplify.ranges import with_comparisons_decided
 
 
 def simplify(function: hlo.Function) -> hlo.Function:
@@ -16,7 +15,7 @@ def simplify(function: hlo.Function) -> hlo.Function:
     with hlo.stage("simplification", function):
         function = pruned(function, SimplifyingBuilder())
         if function.body.has_effect or any(op.name == "while" for op in function.body.walk()):
-            function = with_comparisons_decided(function)
+            function = folding.with_comparisons_decided(function)
         function = pruned(function, hlo.Builder())  # Drops the ops that the patterns have bypassed.
         narrowed = with_products_narrowed(function)
         return function if narrowed is function else simplify(narrowed)

@@ -1,7 +1,5 @@
 """Identities of elementwise ops and products that hold for every value, NaN and -0 too."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from zymase import hlo

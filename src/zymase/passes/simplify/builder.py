@@ -1,7 +1,5 @@
 """A builder that simplifies each op as it is emitted, those that patterns emit too."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -105,7 +103,7 @@ class SimplifyingBuilder(hlo.Builder):
         """An earlier op that equals `op`, which is then dead; or else `op`."""
         if _is_unique(op):
             return op
-        key = (self.block, *op.inputs, _signature(op, [result.type for result in op.results]))
+        key = (self.block, *op.inputs, _signature(op, op.result_types))
         return self._emitted.setdefault(key, op)
 
 
@@ -125,7 +123,7 @@ def _region_signature(parent: Op, region: Block) -> Hashable:
         numbers = {value: number for number, value in enumerate(values)}
         steps: list[Hashable] = []
         for op in region.ops:
-            what = op if _is_unique(op) else _signature(op, [x.type for x in op.results])
+            what = op if _is_unique(op) else _signature(op, op.result_types)
             steps.append((what, *(numbers[value] for value in op.inputs)))
         region.memo[_region_signature] = (*steps, *(numbers[value] for value in region.results))
     signature: Hashable = region.memo[_region_signature]

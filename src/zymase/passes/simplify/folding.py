@@ -1,4 +1,4 @@
-"""Folds ops on small or splat constants, where every backend gives the same bits."""
+"""Folds ops on constants, where every backend gives the same bits, and ops that ranges decide."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from zymase import hlo
-from zymase.hlo import Array, Op, Value
-from zymase.passes.simplify.builder import Draft, pattern
+from zymase.analysis.relations import decided_ops
+from zymase.hlo import Array, Function, Op, Value
+from zymase.hlo.rewrite import Patterns, rebuilt
+from zymase.passes.simplify.builder import Draft, SimplifyingBuilder, pattern
 
 _MAX_SIZE = 1024
 
@@ -116,7 +118,7 @@ def _fold_movement(op: Draft) -> Value | None:
         case "transpose":
             return hlo.constant(array.transpose(op.attrs["permutation"]))
         case "slice":
-            bounds = (op.attrs[key] for key in ("start_indices", "limit_indices", "strides"))
+            bounds = (op.attrs[key] for key in hlo.SLICE_KEYS)
             return hlo.constant(array[tuple(map(slice, *bounds))])
     return None
 
@@ -127,3 +129,20 @@ def _fold_concatenate(op: Draft) -> Value | None:
     if len(parts) < len(op.operands) or op.type.size > _MAX_SIZE:
         return None
     return hlo.constant(np.concatenate(parts, op.attrs["dimension"]))
+
+
+def with_comparisons_decided(function: Function) -> Function:
+    """Removes the index checks, wraps of negative indices and overflow checks that cannot fire."""
+    decided = decided_ops(function)
+    if not decided:
+        return function
+
+    def replace(op: Op, inputs: list[Value]) -> list[Value] | None:
+        found = decided.get(op)
+        if isinstance(found, Value):
+            return [hlo.broadcast_to(inputs[op.inputs.index(found)], op.result.shape)]
+        return None if found is None else [hlo.full_like(op.result, found)]
+
+    patterns = Patterns()
+    patterns.on(*{op.kind for op in decided})(replace)
+    return rebuilt(function, patterns.inline, SimplifyingBuilder())

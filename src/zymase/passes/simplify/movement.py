@@ -1,19 +1,13 @@
 """Shortens chains of ops that move elements."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from zymase import hlo
-from zymase.hlo import Op, Shape, Value
+from zymase.hlo import Op, Shape, Value, long_axes
 from zymase.passes.simplify.builder import Draft, is_used, pattern
 
 _SMALL_ARRAY = 64
 """Reading a larger array from before a write would keep XLA from writing in place."""
-
-
-def long_axes(shape: Shape) -> list[int]:
-    return [axis for axis, length in enumerate(shape) if length != 1]
 
 
 def _is_sorted(axes: Sequence[int]) -> bool:
@@ -76,11 +70,9 @@ def _concatenate(op: Draft) -> Value | None:
     return hlo.concatenate(parts, op.attrs["dimension"])
 
 
-def _picked(op: Draft | Op) -> list[range]:
+def slice_ranges(op: Draft | Op) -> list[range]:
     """The indices that a slice takes along each axis."""
-    return list(
-        map(range, op.attrs["start_indices"], op.attrs["limit_indices"], op.attrs["strides"])
-    )
+    return list(map(range, *(op.attrs[key] for key in hlo.SLICE_KEYS)))
 
 
 def _pick(x: Value, picked: Sequence[range]) -> Value:
@@ -101,7 +93,7 @@ def _misses(part: Value, corner: Sequence[int], picked: Sequence[range]) -> bool
     return any(r[-1] < start or r[0] >= start + length for r, start, length in bounds)
 
 
-def _fixed_corner(x: Value, sizes: Shape, starts: Sequence[Value]) -> list[int] | None:
+def fixed_corner(x: Value, sizes: Shape, starts: Sequence[Value]) -> list[int] | None:
     """Where a dynamic slice or write starts once it is clamped, if its starts are constants."""
     if any(start.splat is None for start in starts):
         return None
@@ -111,11 +103,11 @@ def _fixed_corner(x: Value, sizes: Shape, starts: Sequence[Value]) -> list[int] 
 
 @pattern("slice")
 def _slice(op: Draft) -> Value | None:
-    (x,), picked = op.operands, _picked(op)
+    (x,), picked = op.operands, slice_ranges(op)
     if x.type == op.type:
         return x
     if inner := x.made_by("slice"):
-        pairs = zip(_picked(inner), picked, strict=True)
+        pairs = zip(slice_ranges(inner), picked, strict=True)
         return _pick(inner.operands[0], [whole[r.start : r.stop : r.step] for whole, r in pairs])
     if inner := x.made_by("broadcast_in_dim"):
         (source,), axes = inner.operands, inner.attrs["broadcast_dimensions"]
@@ -129,7 +121,7 @@ def _slice_of_pad(op: Draft) -> Value | None:
     pad = op.operands[0].made_by("pad")
     if pad is None:
         return None
-    (part, fill), corner, picked = pad.operands, pad.attrs["edge_padding_low"], _picked(op)
+    (part, fill), corner, picked = pad.operands, pad.attrs["edge_padding_low"], slice_ranges(op)
     gaps = pad.attrs["interior_padding"]
     if any(gaps):
         spans = zip(corner, part.shape, gaps, strict=True)
@@ -145,7 +137,7 @@ def _slice_of_concatenate(op: Draft) -> Value | None:
     joined = op.operands[0].made_by("concatenate")
     if joined is None:
         return None
-    axis, picked = joined.attrs["dimension"], _picked(op)
+    axis, picked = joined.attrs["dimension"], slice_ranges(op)
     corner = [0] * len(picked)
     for part in joined.operands:
         if picked[axis].start < corner[axis] + part.shape[axis]:
@@ -159,8 +151,8 @@ def _slice_of_write(op: Draft) -> Value | None:
     write = op.operands[0].made_by("dynamic_update_slice")
     if write is None:
         return None
-    (x, update, *starts), picked = write.operands, _picked(op)
-    corner = _fixed_corner(x, update.shape, starts)
+    (x, update, *starts), picked = write.operands, slice_ranges(op)
+    corner = fixed_corner(x, update.shape, starts)
     if corner is None:
         return None
     if x.size <= _SMALL_ARRAY and _misses(update, corner, picked):
@@ -181,8 +173,10 @@ def is_read_at(part: Value, x: Value, starts: Sequence[Value]) -> bool:
         return False
     if read.kind == "dynamic_slice":
         return list(read.operands[1:]) == list(starts)
-    corner = _fixed_corner(x, part.shape, starts)
-    return corner is not None and _picked(read) == [*map(range, corner, _ends(corner, part.shape))]
+    corner = fixed_corner(x, part.shape, starts)
+    return corner is not None and slice_ranges(read) == [
+        *map(range, corner, _ends(corner, part.shape))
+    ]
 
 
 def _ends(corner: Sequence[int], shape: Shape) -> list[int]:
@@ -192,7 +186,7 @@ def _ends(corner: Sequence[int], shape: Shape) -> list[int]:
 @pattern("dynamic_slice")
 def _dynamic_slice(op: Draft) -> Value | None:
     (x, *starts), shape = op.operands, op.type.shape
-    if (corner := _fixed_corner(x, shape, starts)) is not None:
+    if (corner := fixed_corner(x, shape, starts)) is not None:
         return hlo.slice_(x, corner, _ends(corner, shape))
     write = _last_write_at(x, shape, starts)
     return write.operands[1] if write else None
@@ -208,7 +202,7 @@ def _write(op: Draft) -> Value | None:
         return hlo.dynamic_update_slice(overwritten.operands[0], update, starts)
     if is_read_at(update, x, starts):
         return x
-    corner = _fixed_corner(x, update.shape, starts)
+    corner = fixed_corner(x, update.shape, starts)
     if corner is not None and x.splat is not None:
         high = [n - end for n, end in zip(x.shape, _ends(corner, update.shape), strict=True)]
         return hlo.pad(update, x.splat, corner, high)

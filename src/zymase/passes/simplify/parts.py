@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from zymase import hlo
 from zymase.hlo import Block, DotDims, Function, Op, Value
+from zymase.hlo.rewrite import rebuilt
+from zymase.passes.simplify.movement import slice_ranges
 
 _MIN_ELEMENTS = 2**10
 _MAX_DEPTH = 8
@@ -15,17 +16,14 @@ _MAX_DEPTH = 8
 
 def with_products_narrowed(function: Function) -> Function:
     blocks = [function.body, *(block for op in function.body.walk() for block in op.regions)]
-    if not any(map(_narrowed_slices, blocks)):
-        return function
-    return hlo.build(lambda *args: _inline(function.body, args), function.arg_types)
+    return rebuilt(function, _inline) if any(map(_narrowed_slices, blocks)) else function
 
 
 def _narrowed_slices(block: Block) -> dict[Op, set[Op]]:
     """The slices that are all that is read of some products, with the ops from those to them."""
-    uses = Counter([*(x for op in block.ops for x in op.inputs), *block.results])
 
     def way_to(x: Value, depth: int) -> set[Op]:
-        if x.op is None or x.block is not block or uses[x] > 1 or x.size < _MIN_ELEMENTS:
+        if x.op is None or x.block is not block or block.uses[x] > 1 or x.size < _MIN_ELEMENTS:
             return set()
         if x.op.kind in hlo.ELEMENTWISE and depth:
             way = set().union(*(way_to(y, depth - 1) for y in x.op.operands))
@@ -36,7 +34,7 @@ def _narrowed_slices(block: Block) -> dict[Op, set[Op]]:
     for op in block.ops:
         if op.kind == "slice" and 0 < 2 * op.result.size <= op.operands[0].size:
             matrix = _matrix_of_diagonal(op)
-            if matrix is not None and uses[op.operands[0]] == 1:
+            if matrix is not None and block.uses[op.operands[0]] == 1:
                 found[op] = way_to(matrix, 0)
             else:
                 found[op] = way_to(op.operands[0], _MAX_DEPTH)
@@ -66,9 +64,7 @@ def _inline(block: Block, inputs: Sequence[Value]) -> list[Value]:
         if op.operands[0].made_by("reshape"):
             (product,) = slices[op]
             return [_diagonal(product, [copies[x] for x in product.operands], op.result)]
-        keys = ("start_indices", "limit_indices", "strides")
-        ranges = list(map(range, *(op.attrs[key] for key in keys)))
-        return [_part(op.operands[0], ranges, slices[op], copies)]
+        return [_part(op.operands[0], slice_ranges(op), slices[op], copies)]
 
     return hlo.interpret(block, inputs, visit)
 

@@ -1,19 +1,16 @@
 """Copies a function without its calls, its dead code, and branches that cannot be taken."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import compress
 
 from zymase import hlo
-from zymase.hlo import Block, Function, Op, Value
-from zymase.passes.simplify.liveness import BRANCHES, Liveness, Mask
+from zymase.analysis.liveness import Liveness, Mask
+from zymase.hlo import BRANCHES, Block, Function, Op, Value
+from zymase.hlo.rewrite import rebuilt
 
 
 def pruned(function: Function, builder: hlo.Builder) -> Function:
-    with builder:
-        args = [builder.argument(tensor) for tensor in function.arg_types]
-        return builder.finish(_Copier(function, builder).whole(function.body, args))
+    return rebuilt(function, _Copier(function, builder).whole, builder)
 
 
 class _Copier:
@@ -36,6 +33,9 @@ class _Copier:
             self._builder.line = op.line or outer_line
             if op.kind in ("while", "func.call", *BRANCHES):
                 self._control(op, live.mask(op.results))
+            elif op.kind == hlo.CALLBACK and not any(live.mask(op.results)):
+                # Without results, a recomputation can simply leave it out.
+                hlo.callback(op.host, self._copies_of(op.inputs), [])
             else:
                 copy = hlo.copy(op, self._copies_of(op.inputs), inliner=self.whole)
                 self._copies.update(zip(op.results, copy.results, strict=True))
@@ -59,7 +59,7 @@ class _Copier:
         elif op.kind in BRANCHES:
             results = self._branches(op, wanted)
         else:
-            body = op.attrs["callee"].body
+            body = op.callee_body
             used = self._liveness.of(body, wanted).mask(body.args)
             args = self._copies_of(compress(op.operands, used))
             results = self._block(body, zip(compress(body.args, used), args, strict=True), wanted)
@@ -78,9 +78,8 @@ class _Copier:
         (index,) = self._copies_of(op.operands)
         if index.splat is not None:
             taken = int(not index.splat) if op.kind == "if" else int(index.splat)
-            return self._block(
-                op.regions[taken if 0 <= taken < len(op.regions) else -1], (), wanted
-            )
+            branch = op.regions[taken if 0 <= taken < len(op.regions) else -1]
+            return self._block(branch, (), wanted)
         types = [result.type for result in compress(op.results, wanted)]
         regions = [self._region(branch, (), wanted) for branch in op.regions]
         return hlo.emit(op.name, [index], types, op.attrs, regions).results

@@ -4,8 +4,6 @@ The cotangent of an array that is read in slices is such a sum, and XLA would ma
 whole array for each term.
 """
 
-from __future__ import annotations
-
 from itertools import accumulate, pairwise
 
 from zymase import hlo
@@ -27,13 +25,10 @@ def _parts(x: Value) -> tuple[int, list[tuple[int, Value]]] | None:
         placed = zip(offsets, joined.operands, strict=False)
         return axis, [(offset, part) for offset, part in placed if not is_zero(part)]
     pad = x.made_by("pad")
-    if pad is None or not is_zero(pad.operands[1]) or any(pad.attrs["interior_padding"]):
+    if pad is None or not is_zero(pad.operands[1]) or not (edges := hlo.edge_padding(pad)):
         return None
-    low, high = pad.attrs["edge_padding_low"], pad.attrs["edge_padding_high"]
-    axes = [axis for axis in range(x.ndim) if low[axis] or high[axis]]
-    if len(axes) != 1 or min(low + high) < 0:
-        return None
-    return axes[0], [(low[axes[0]], pad.operands[0])]
+    axes = [axis for axis, widths in enumerate(zip(*edges, strict=True)) if any(widths)]
+    return (axes[0], [(edges[0][axes[0]], pad.operands[0])]) if len(axes) == 1 else None
 
 
 @pattern("add")
@@ -47,7 +42,7 @@ def _add_disjoint(op: Draft) -> Value | None:
         return None
 
     def zeros(length: int) -> Value:
-        return hlo.full((*shape[:axis], length, *shape[axis + 1 :]), 0, op.type.dtype)
+        return hlo.full(hlo.resized(shape, axis, length), 0, op.type.dtype)
 
     pieces, end = [], 0
     for start, part in parts:

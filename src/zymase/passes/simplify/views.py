@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from zymase import hlo
-from zymase.hlo import Op, Shape, Value
+from zymase.hlo import Op, Shape, Value, long_axes
 from zymase.passes.simplify.builder import Draft, pattern
-from zymase.passes.simplify.movement import is_read_at, long_axes
+from zymase.passes.simplify.movement import is_read_at
 
 
 class _Part(NamedTuple):
@@ -43,8 +43,7 @@ def _view(x: Value, sizes: Shape, *kinds: str) -> Op | None:
     if view is None or set(view.attrs.get("strides", ())) - {1}:
         return None
     if view.kind == "reshape" and math.prod(sizes) > 1:
-        lengths = ([y.shape[axis] for axis in long_axes(y.shape)] for y in (x, view.operands[0]))
-        return view if next(lengths) == next(lengths) else None
+        return None if hlo.kept_axes(x.shape, view.operands[0].shape) is None else view
     return view
 
 
@@ -59,13 +58,13 @@ def _beneath(view: Op, starts: Sequence[Value | int], sizes: Shape) -> _Part:
         window = _Part.of(base, view.attrs.get("start_indices", corner), shape)
         return _Part(list(map(hlo.add, window.starts, part.starts)), sizes)
     places, lengths = [hlo.constant(0, hlo.INDEX)] * base.ndim, [1] * base.ndim
-    old, new = long_axes(shape), long_axes(base.shape)
-    if [shape[axis] for axis in old] == [base.shape[axis] for axis in new]:
-        for source, axis in zip(old, new, strict=True):
+    if (kept := hlo.kept_axes(shape, base.shape)) is not None:
+        for source, axis in kept.items():
             places[axis], lengths[axis] = part.starts[source], sizes[source]
     else:
-        flat = sum((part.starts[i] * math.prod(shape[i + 1 :]) for i in old), places[0])
-        for axis in new:
+        offsets = (part.starts[i] * math.prod(shape[i + 1 :]) for i in long_axes(shape))
+        flat = sum(offsets, places[0])
+        for axis in long_axes(base.shape):
             places[axis] = hlo.remainder(flat / math.prod(base.shape[axis + 1 :]), base.shape[axis])
     return _Part(places, tuple(lengths))
 

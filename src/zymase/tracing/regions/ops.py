@@ -1,53 +1,69 @@
-"""A branch as `stablehlo.case`, and a loop as `stablehlo.while`."""
+"""A branch as `stablehlo.case`, and a loop as `stablehlo.while`.
+
+A branch traces each side once and merges the two. A loop does not know its carries beforehand: it
+traces its body, merges that with the state before the loop, and traces the body again on the merged
+values. More may vary each time, so this goes on until a pass changes nothing new: a fixpoint.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from zymase import hlo
 from zymase.errors import TraceError, located, user_line
 from zymase.hlo import TensorType, Value
-from zymase.tracing.array import TracedArray, TracedScalar
-from zymase.tracing.numbers import HostNumber, as_python_number, is_weak
-from zymase.tracing.operands import value_of, wrap
+from zymase.tracing import Condition, Count
+from zymase.tracing.arrays.operands import value_of
+from zymase.tracing.arrays.scalars import TracedScalar, as_count, is_weak, truth
+from zymase.tracing.checks import check
+from zymase.tracing.host import HostCalls, Suspended
+from zymase.tracing.regions import forks, last_resort
+from zymase.tracing.regions.environment import Environment
+from zymase.tracing.regions.guesses import Guess, can_differ_in_type
 from zymase.tracing.regions.merge import Merge
 from zymase.tracing.regions.path import Path
-from zymase.tracing.regions.surroundings import Surroundings
-from zymase.tracing.trace import active_trace, check, current_trace
+from zymase.tracing.retrace import RolledLoops, retrying
+from zymase.tracing.trace import TraceLocal, Work, current_trace
 
 _COUNTER = TensorType((), hlo.INDEX)
 _MOST_PASSES = 12
+_MOST_PEELED = 4
 _WORK_OF_A_REGION = 15
 """It costs XLA about as much to compile as this many NumPy calls."""
 
 
-def is_unknown(x: Any) -> bool:
-    """Whether only the device will know `x`."""
-    unknown = isinstance(x, TracedArray) and type(x) is not HostNumber and x._contents() is None
-    return unknown and active_trace() is not None
-
-
-def truth(x: Any) -> bool | TracedScalar:
-    """`bool(x)`, traced if it has to be."""
-    if not is_unknown(x) or x.size != 1:
-        return bool(x)
-    current_trace().builder.line = user_line()
-    found: TracedScalar = as_python_number(x, bool)
-    return found
-
-
 def branch(
     condition: TracedScalar,
-    if_true: Callable[[], Any],
-    if_false: Callable[[], Any],
+    if_true: Callable[[], object],
+    if_false: Callable[[], object],
     exit_of: Callable[[bool], str | None] = lambda side: None,
 ) -> Any:
     """`if_true() if condition else if_false()`. `exit_of` gives a side's `Path.exit`."""
-    line, around = user_line(), Surroundings(if_true, if_false)
-    current_trace().flow.work += _WORK_OF_A_REGION
+    key = forks.key_here("branch")
+    taken = last_resort.direction(condition)
+    if key and taken is None:
+        taken = forks.direction(key, value_of(condition))
+    if taken is not None:
+        return if_true() if taken else if_false()
+    outer = forks.Forks.current().outermost
+    sides = {side: forks.Side(key, side) if key else outer for side in (True, False)}
+    with forks.inside(sides[True]), last_resort.traced_branch():
+        return _case(condition, if_true, if_false, exit_of, sides)
+
+
+def _case(
+    condition: TracedScalar,
+    if_true: Callable[[], object],
+    if_false: Callable[[], object],
+    exit_of: Callable[[bool], str | None],
+    outermost: Mapping[bool, forks.Side | None],
+) -> Any:
+    line, env = user_line(), Environment(if_true, if_false)
+    Work.current().calls += _WORK_OF_A_REGION
     exits: dict[bool, str | None] = {}
 
     def run(side: bool) -> Any:
@@ -58,75 +74,138 @@ def branch(
     paths: list[Path] = []
     try:
         for side in (True, False):
-            paths.append(Path.run(around, functools.partial(run, side)))
+            with forks.inside(outermost[side]):
+                paths.append(Path.run(env, functools.partial(run, side)))
             paths[-1].exit = paths[-1].exit or exits[side]
-        merge = Merge(around, paths, line)
+        merge = Merge(env, paths, line)
         sides = [path.finish(functools.partial(merge.values, i)) for i, path in enumerate(paths)]
     finally:
         for path in paths:
             path.end()
     current_trace().builder.line = line
     regions = [functools.partial(function, *function.captures) for function in reversed(sides)]
-    return merge.install(hlo.case(value_of(condition), regions, merge.types))
+    results, calls = hlo.case(value_of(condition), regions, merge.types), HostCalls.current()
+    if calls.will_run and all(path.exit == "raise" for path in paths):
+        calls.emitted += 1  # Python may have dropped the code that follows, and its names with it.
+        raise Suspended("a branch that always raises")
+    return merge.install(results)
 
 
-def while_loop(first: Any, step: Callable[[], Any]) -> None:
+class _Uncertain(TraceLocal):
+    count = 0
+    """The changes of type that happen only if some loop runs."""
+
+
+class _TypeChanges(Exception):
+    """A variable has another type after a loop's first step, which must then be traced apart."""
+
+    def runs_a_step(self, holds: Condition, peeled: int) -> bool | None:
+        """None if that differs between the steps of an outer loop. The types are then merged."""
+        advice = "Give it that form before the loop."
+        if peeled == _MOST_PEELED:
+            raise located(TraceError(f"{self}\n{advice}")) from None
+        if type(holds) is bool:
+            return holds
+        guess = Guess(str(self), advice)
+        _Uncertain.current().count += 1
+        if guess.has_failed and not forks.can_trap():
+            return None
+        return bool(guess.settle([~value_of(holds), value_of(holds)]))
+
+
+def while_loop(first: Condition, step: Callable[[], object]) -> None:
     """If `first` holds, repeat `step` for as long as what it returns holds."""
-    _loop(step, lambda _: step(), None, first, surely_runs=first is True)
+    holds: Any = first
+    for peeled in itertools.count():
+        try:
+            return _loop(step, lambda _: step(), None, holds, surely_runs=holds is True)
+        except _TypeChanges as change:
+            runs = change.runs_a_step(holds, peeled)
+        if runs is None:
+            return _loop(step, lambda _: step(), None, holds, False, merges_types=True)
+        if not runs or (holds := step()) is False:
+            return None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Rounds:
-    """What is known about the loop that a counter counts."""
+class TripCount:
+    """How many times the loop of a counter runs its body."""
 
     number: Value | int
-    owner: object
-    """Whoever could run fewer rounds, and the others in Python; or None."""
+    plan: object
+    """If the loop is rolled by choice, its plan: a `Retrace` can ask for fewer `trips` in that."""
 
 
-class Overrun(BaseException):
-    """Tells a loop's owner that only the first rounds can be rolled. No other loop may catch it."""
+class _Summarizing(TraceLocal):
+    """A loop's summary comes from one pass, and tells what the loop changes but not to what.
 
-    def __init__(self, owner: object, rounds: int) -> None:
-        self.owner, self.rounds = owner, rounds
+    The first pass over a loop only summarises its inner loops. Otherwise the innermost body of a
+    nest would be traced twice as often for each level.
+    """
+
+    is_on = False
+    count = 0
 
 
-def rounds_of(counter: Value) -> Rounds | None:
-    return counter.block.memo.get((Rounds, counter))
+def trip_count_of(counter: Value) -> TripCount | None:
+    return counter.block.memo.get((TripCount, counter))
 
 
 def counted_loop(
-    count: Any,
-    step: Callable[[Any], Any],
-    first: Any = None,
+    count: Count,
+    step: Callable[[TracedScalar], object],
+    first: Condition | None = None,
     surely_runs: bool = False,
-    owner: object = None,
+    plan: object = None,
 ) -> None:
     """`step(i)` for each `i` below `count`. With `first`, it also stops as `while_loop` does."""
-    rounds = Rounds(count if type(count) is int else value_of(count, hlo.INDEX), owner)
 
     def counted_step(counter: Value) -> Any:
-        counter.block.memo[Rounds, counter] = rounds
-        return step(as_python_number(wrap(counter)))
+        counter.block.memo[TripCount, counter] = trips
+        return step(as_count(counter + peeled if peeled else counter))
 
-    _loop(step, counted_step, count, first, surely_runs)
+    for peeled in itertools.count():
+        left, uncertain = count - peeled if peeled else count, _Uncertain.current().count
+        trips = TripCount(left if type(left) is int else value_of(left, hlo.INDEX), plan)
+        try:
+            return _loop(step, counted_step, left, first, surely_runs and not peeled)
+        except _TypeChanges as change:
+            if plan is not None and 0 < uncertain < _Uncertain.current().count:
+                # Python has run a step, in which an inner loop did not run. More may never help.
+                return _loop(step, counted_step, left, first, surely_runs, merges_types=True)
+            if plan is not None:  # Python runs that step.
+                raise TraceError(*change.args) from None
+            holds: Any = truth(left > 0)
+            runs = change.runs_a_step(holds if first is None else holds & first, peeled)
+        if runs is None:
+            return _loop(step, counted_step, left, first, False, merges_types=True)
+        if not runs:
+            return None
+        holds = step(as_count(hlo.constant(peeled, hlo.INDEX)))
+        if first is not None and (first := holds) is False:
+            return None
 
 
-def changes_anything(step: Callable[[Any], Any]) -> bool:
+@forks.inside(None)
+def changes_anything(step: Callable[[TracedScalar], object]) -> bool:
     """Whether `step(i)` assigns to a variable or writes an array. It is tried, and undone."""
-    path = Path.run(Surroundings(step), lambda i: step(as_python_number(wrap(i))), [_COUNTER])
+    path = Path.run(Environment(step), lambda i: step(as_count(i)), [_COUNTER])
     path.end()
     return bool(path.edits or path.states)
 
 
+@forks.inside(None)
 def _loop(
-    code: Any, step: Callable[[Value], Any], count: Any, first: Any, surely_runs: bool
+    code: object,
+    step: Callable[[Value], object],
+    count: Count | None,
+    first: Condition | None,
+    surely_runs: bool,
+    merges_types: bool = False,
 ) -> None:
-    line, around = user_line(), Surroundings(code)
-    flow, paths = current_trace().flow, [Path()]
-    flow.work += 2 * _WORK_OF_A_REGION
-
-    unshown = set(flow.unshown)
+    line, env = user_line(), Environment(code)
+    paths, summarizing = [Path()], _Summarizing.current()
+    Work.current().calls += 2 * _WORK_OF_A_REGION
 
     def iteration(merge: Merge | None, counter: Value, *state: Value) -> Any:
         if merge is not None:
@@ -143,61 +222,62 @@ def _loop(
     try:
         while True:
             types = [_COUNTER, *(merge.types if merge else ())]
-            run = functools.partial(Path.run, around, functools.partial(iteration, merge), types)
-            path, is_sketch = (run(), False) if merge else _sketched(run)
+            run = functools.partial(Path.run, env, functools.partial(iteration, merge), types)
+            path, has_summaries = (run(), False) if merge else _first_pass(run)
             paths.append(path)
             previous = (
-                merge.outline() if merge else Merge(around, paths[:1], line, in_loop=True).outline()
+                merge.signature()
+                if merge
+                else Merge(env, paths[:1], line, in_loop=True).signature()
             )
-            merge = Merge(around, paths, line, in_loop=True, surely_runs=surely_runs)
-            if flow.is_sketching or (merge.outline() == previous and not is_sketch):
+            merge = Merge(env, paths, line, in_loop=True, surely_runs=surely_runs)
+            if (change := merge.change_of_type()) and can_differ_in_type() and not merges_types:
+                raise _TypeChanges(change)
+            if summarizing.is_on or (merge.signature() == previous and not has_summaries):
                 break
             if len(paths) > _MOST_PASSES + len(merge.types):
                 raise located(
                     TraceError("the variables of this loop settle on no fixed types"), line
                 )
-        if flow.optional_loops:
-            _refuse_what_python_does_better(paths[-1], count, flow.unshown - unshown)
+        if RolledLoops.current().open and count is None and paths[-1].result is True:
+            raise TraceError("nothing that it computes would end it")  # Python may see what does.
         body = paths[-1].finish(results)
     finally:
         for path in paths:
             path.end()
     current_trace().builder.line = line
-    if flow.is_sketching:
-        flow.sketches += 1
+    if summarizing.is_on:
+        summarizing.count += 1
         merge.install(hlo.optimization_barrier(*map(hlo.zeros_like, [_COUNTER, *merge.types]))[1:])
     else:
         merge.install(_emit_while(body, count, first, merge))
 
 
-def _sketched(run: Callable[[], Path]) -> tuple[Path, bool]:
-    """A loop's first pass, and whether it holds mere sketches of inner loops.
-
-    A sketch is one pass that tells what the loop changes, but not to what. Without them the
-    innermost body of a nest would be traced twice as often for each level.
-    """
-    flow = current_trace().flow
-    if flow.is_sketching:
+def _first_pass(run: Callable[[], Path]) -> tuple[Path, bool]:
+    """The path, and whether it holds only summaries of inner loops."""
+    summarizing = _Summarizing.current()
+    if summarizing.is_on:
         return run(), True
-    before, flow.is_sketching = flow.sketches, True
-    try:
-        return run(), flow.sketches > before
-    except Exception:
-        if flow.sketches == before:
-            raise
-    finally:
-        flow.is_sketching = False
-    return run(), False  # An error is explained from the real loops.
+    before = summarizing.count
+
+    def attempt(summarizes: bool) -> tuple[Path, bool]:
+        summarizing.is_on = summarizes
+        try:
+            return run(), summarizes and summarizing.count > before
+        finally:
+            summarizing.is_on = False
+
+    # An error is explained from the real loops.
+    return retrying(attempt, True, lambda summarizes, _: summarizes and summarizing.count == before)
 
 
-def _refuse_what_python_does_better(path: Path, count: Any, unshown: set[int]) -> None:
-    if unshown:  # As in `weights.get(f"layer{i}")`.
-        raise TraceError("it makes text of a number that changes")
-    if count is None and path.result is True:  # It ends by something that we cannot see.
-        raise TraceError("nothing that it computes would end it")
+def _copy_of(divert: Callable[[BaseException], BaseException], error: TraceError) -> BaseException:
+    return divert(TraceError(*error.args))
 
 
-def _emit_while(body: hlo.Function, count: Any, first: Any, merge: Merge) -> Sequence[Value]:
+def _emit_while(
+    body: hlo.Function, count: Count | None, first: Condition | None, merge: Merge
+) -> Sequence[Value]:
     limit = None if count is None else value_of(count, hlo.INDEX)
 
     def keep_going(counter: Value, holds: Value, *state: Value) -> Value:
@@ -209,12 +289,13 @@ def _emit_while(body: hlo.Function, count: Any, first: Any, merge: Merge) -> Seq
         return [counter + 1, *body(counter, *state, *body.captures)]
 
     start = [hlo.constant(0, hlo.INDEX), value_of(True if first is None else first, bool)]
-    for joint in merge.joints:
-        if joint.form.type.shape and is_weak(joint.sources[0]):
+    for phi in merge.phis:
+        if phi.leaf_type.type.shape and is_weak(phi.sources[0]):
             problem = (
-                f"`{joint.name}` stays a number if this loop does not run, and is an array if it "
-                "does"
+                f"`{phi.name}` stays a number if this loop does not run, and is an array if it does"
             )
-            message = f"{problem}. Start it as an array of zeros."
-            check(~keep_going(*start), functools.partial(TraceError, message))
+            error = TraceError(f"{problem}. Start it as an array of zeros.")
+            check(
+                ~keep_going(*start), functools.partial(_copy_of, last_resort.at_run_time(), error)
+            )
     return hlo.while_(keep_going, step, [*start, *merge.values(0)])[2:]

@@ -4,6 +4,9 @@ Where lanes disagree on what to run, all of them run it and the results are sele
 has no business there repeats work that the unbatched program really does, on another lane's
 inputs or on its own earlier ones. So it cannot fail a check, spin in an inner loop or put a NaN
 into a derivative. Only work that cannot be repeated, such as a callback, runs lane by lane.
+
+Which carries of a loop are batched is a fixpoint, since a step can spread the lanes from one carry
+to another. If they reach the condition, the loop runs until its last lane is done.
 """
 
 from __future__ import annotations
@@ -13,6 +16,7 @@ from collections.abc import Sequence
 from itertools import compress
 
 from zymase import hlo
+from zymase.analysis.loops import carried_marks, variant_carries
 from zymase.hlo import Block, Op, Region, Value
 from zymase.passes.batching.driver import batch_block
 from zymase.passes.batching.lanes import (
@@ -20,17 +24,15 @@ from zymase.passes.batching.lanes import (
     expand,
     expand_all,
     is_batched,
-    lane,
     per_lane,
     which_batched,
 )
 from zymase.passes.batching.registry import reached_in, rule
 from zymase.passes.batching.rules.calls import ELEMENTWISE_COMPOSITES
-from zymase.passes.batching.rules.elementwise import ELEMENTWISE
 
 # These may run on any input: they end, and a zero cotangent stays zero through them.
 _HARMLESS = (
-    ELEMENTWISE
+    hlo.ELEMENTWISE
     | ELEMENTWISE_COMPOSITES
     | {
         *("broadcast_in_dim", "concatenate", "constant", "dynamic_slice", "dynamic_update_slice"),
@@ -43,8 +45,7 @@ def _is_repeatable(op: Op) -> bool:
     return not any(
         inner.name == "rng"
         or (inner.has_effect and not (inner.regions or inner.callee or inner.kind == hlo.CHECK))
-        for region in op.regions
-        for inner in region.walk()
+        for inner in op.walk()
     )
 
 
@@ -59,7 +60,7 @@ def _with_stand_ins(lanes: Value, values: Sequence[Value], sources: Sequence[Val
     first = hlo.reduce_min(hlo.select(lanes, hlo.iota((size,), 0), size - 1), [0])
 
     def replaced(x: Value, source: Value) -> Value:
-        stand_in = lane(hlo.stop_gradient(x) if hlo.is_inexact(x.dtype) else x, first)
+        stand_in = hlo.dynamic_index(hlo.stop_gradient(x) if hlo.is_inexact(x.dtype) else x, first)
         return _select(lanes, [x], [expand(stand_in, source, size)])[0]
 
     pairs = zip(values, sources, strict=True)
@@ -121,27 +122,15 @@ def _branch(block: Block, captured: Sequence[Value], lanes: Value) -> list[Value
     return hlo.case(hlo.reduce_any(lanes, [0]), branches, types)
 
 
-def _batched_carries(op: Op, batched: Sequence[bool]) -> list[bool] | None:
-    """Which carries are batched, or None if lanes may leave the loop at different times."""
-    condition, body = op.regions
-    carries = list(batched[: len(op.operands)])
-    while True:
-        found = reached_in(body, carries + op.captured_by(body, batched))
-        wider = [before or after for before, after in zip(carries, found, strict=True)]
-        if wider == carries:
-            (diverges,) = reached_in(condition, carries + op.captured_by(condition, batched))
-            return None if diverges else carries
-        carries = wider
-
-
 def _while_reach(op: Op, batched: Sequence[bool]) -> list[bool]:
-    return _batched_carries(op, batched) or [True] * len(op.results)
+    carries, diverges = carried_marks(op, batched, reached_in)
+    return [carry or diverges for carry in carries]
 
 
 @rule("while", reach=_while_reach)
 def _while(op: Op, inputs: list[Value], size: int) -> list[Value] | None:
-    wanted = _batched_carries(op, which_batched(inputs, op.inputs))
-    if wanted is None:
+    wanted, diverges = carried_marks(op, which_batched(inputs, op.inputs), reached_in)
+    if diverges:
         return _divergent_while(op, inputs, size) if _is_repeatable(op) else None
     condition, body = op.regions
 
@@ -158,7 +147,7 @@ def _while(op: Op, inputs: list[Value], size: int) -> list[Value] | None:
 def _divergent_while(op: Op, inputs: list[Value], size: int) -> list[Value]:
     """Runs until the last lane is done. One that is done repeats its last step, to the same end."""
     condition, body = op.regions
-    changes = [after is not before for before, after in zip(body.args, body.results, strict=True)]
+    changes = variant_carries(body)
     sources = list(compress(op.operands, changes))
 
     def replace_changing(values: Sequence[Value], state: Sequence[Value]) -> list[Value]:

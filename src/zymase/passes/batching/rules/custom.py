@@ -11,23 +11,18 @@ from itertools import compress
 
 from zymase import hlo
 from zymase.hlo import Function, Op, Value
+from zymase.hlo.composites.checkpoint import CHECKPOINT
+from zymase.hlo.composites.custom import CUSTOM_JVP, CUSTOM_RULES
 from zymase.passes.batching.driver import batch_function
 from zymase.passes.batching.lanes import expand_all, which_batched
 from zymase.passes.batching.registry import reached_in, rule
-from zymase.passes.composites.checkpoint import CHECKPOINT
-from zymase.passes.composites.custom import CUSTOM_JVP, CUSTOM_RULES, attributes
 
 
-def _checkpoint_reach(op: Op, batched: Sequence[bool]) -> list[bool]:
-    assert op.callee is not None
-    return reached_in(op.callee.body, batched)
-
-
-@rule(CHECKPOINT, reach=_checkpoint_reach)
+@rule(CHECKPOINT, reach=lambda op, batched: reached_in(op.callee_body, batched))
 def _checkpoint(op: Op, inputs: list[Value], size: int) -> list[Value]:
     assert op.callee is not None
     function = batch_function(op.callee, size, which_batched(inputs, op.inputs))
-    return hlo.composite(op.kind, inputs, function, **attributes(op))
+    return hlo.composite(op.kind, inputs, function, **op.params)
 
 
 @rule(*CUSTOM_RULES)
@@ -35,24 +30,24 @@ def _custom(op: Op, inputs: list[Value], size: int) -> list[Value]:
     assert op.callee is not None
     batched = which_batched(inputs, op.inputs)
     function = batch_function(op.callee, size, batched, expand_results=True)
-    batches = [*attributes(op).get("batches", ()), [size, *batched]]
-    return hlo.composite(op.kind, inputs, function, **attributes(op) | {"batches": batches})
+    batches = [*op.params.get("batches", ()), [size, *batched]]
+    return hlo.composite(op.kind, inputs, function, **op.params | {"batches": batches})
 
 
 def batched_rules(op: Op, rules: list[Function]) -> list[Function]:
     """The rules of `op`, made to fit its operands."""
-    arity = attributes(op)["arity"]
+    arity = op.params["arity"]
     floating = [hlo.is_inexact(x.dtype) for x in op.inputs[:arity]]
-    for size, *batched in attributes(op).get("batches", ()):
+    for size, *batched in op.params.get("batches", ()):
         arguments = list(compress(batched, floating))
         if op.kind == CUSTOM_JVP:
             rules = [batch_function(rules[0], size, batched + arguments, expand_results=True)]
         else:
-            rules = _batched_halves(rules, len(op.results), size, batched, arguments)
+            rules = _batched_vjp_rules(rules, len(op.results), size, batched, arguments)
     return rules
 
 
-def _batched_halves(
+def _batched_vjp_rules(
     rules: Sequence[Function], count: int, size: int, operands: list[bool], arguments: list[bool]
 ) -> list[Function]:
     fwd, bwd = rules

@@ -1,7 +1,5 @@
 """Ops that treat every element alike, or all their leading axes alike."""
 
-from __future__ import annotations
-
 from zymase import hlo
 from zymase.hlo import ELEMENTWISE, Op, Value
 from zymase.passes.batching.lanes import copy_batched, copy_expanded, is_batched, per_lane

@@ -1,7 +1,5 @@
 """Ops that read or write at run-time indices."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

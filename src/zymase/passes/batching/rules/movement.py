@@ -1,7 +1,5 @@
 """Ops that move elements by static amounts."""
 
-from __future__ import annotations
-
 from zymase import hlo
 from zymase.hlo import Op, Value
 from zymase.passes.batching.lanes import expand, expand_all, per_lane, shifted
@@ -31,7 +29,7 @@ def _reverse(op: Op, inputs: list[Value], size: int) -> list[Value]:
 
 @rule("slice")
 def _slice(op: Op, inputs: list[Value], size: int) -> list[Value]:
-    starts, limits, strides = (op.attrs[k] for k in ("start_indices", "limit_indices", "strides"))
+    starts, limits, strides = (op.attrs[k] for k in hlo.SLICE_KEYS)
     return [hlo.slice_(inputs[0], (0, *starts), (size, *limits), (1, *strides))]
 
 
@@ -43,8 +41,7 @@ def _concatenate(op: Op, inputs: list[Value], size: int) -> list[Value]:
 @rule("pad")
 def _pad(op: Op, inputs: list[Value], size: int) -> list[Value]:
     x, fill = expand(inputs[0], op.inputs[0], size), inputs[1]
-    keys = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    widths = [(0, *op.attrs[key]) for key in keys]
+    widths = [(0, *op.attrs[key]) for key in hlo.PAD_KEYS]
     if fill.ndim == 0:
         return [hlo.pad(x, fill, *widths)]
     inside = hlo.pad(hlo.full(x.shape, True, hlo.BOOL), False, *widths)

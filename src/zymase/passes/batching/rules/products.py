@@ -1,7 +1,5 @@
 """Contractions, convolutions and triangular solves. An unbatched operand is never repeated."""
 
-from __future__ import annotations
-
 from zymase import hlo
 from zymase.hlo import DotDims, Op, TensorType, Value
 from zymase.passes.batching.lanes import (

@@ -1,11 +1,10 @@
 """Reductions, windows, sorts and batch normalisation."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from zymase import hlo
 from zymase.hlo import Op, Value
+from zymase.hlo.composites.cumulative import CUMULATIVE, cumulative
 from zymase.passes.batching.lanes import (
     copy_expanded,
     expand_all,
@@ -15,7 +14,6 @@ from zymase.passes.batching.lanes import (
     unfold,
 )
 from zymase.passes.batching.registry import rule
-from zymase.passes.composites.cumulative import CUMULATIVE, cumulative
 
 _WINDOW_OF_ONE_LANE = {
     "window_dimensions": 1,
@@ -48,8 +46,7 @@ def _select_and_scatter(op: Op, inputs: list[Value], size: int) -> list[Value] |
 
 @rule(CUMULATIVE)
 def _cumulative(op: Op, inputs: list[Value], size: int) -> list[Value]:
-    attributes = op.attrs["composite_attributes"]
-    return [cumulative(inputs[0], **{**attributes, "axis": attributes["axis"] + 1})]
+    return [cumulative(inputs[0], **op.params | {"axis": op.params["axis"] + 1})]
 
 
 @rule("sort")

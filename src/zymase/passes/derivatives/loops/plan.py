@@ -1,7 +1,5 @@
 """Decides whether a loop is taped whole, or else how it is cut up."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Iterator
@@ -10,11 +8,10 @@ from itertools import compress
 from typing import NamedTuple
 
 from zymase import hlo
+from zymase.analysis.costs import is_light
 from zymase.errors import SourceLine, UnsupportedError, located
-from zymase.passes.derivatives.facts import size_in_bytes
 from zymase.passes.derivatives.loops.loop import Loop
 from zymase.passes.derivatives.loops.tape import Tape
-from zymase.passes.derivatives.replay import is_light
 
 _budget: ContextVar[int | None] = ContextVar("zymase.tape_budget", default=None)
 _by_line: ContextVar[dict[SourceLine | None, int]] = ContextVar("zymase.tape_budgets")
@@ -30,14 +27,9 @@ _STATES_TO_A_STRETCH = 16
 _NEGLIGIBLE_STATE_BYTES = 64
 
 
-@contextlib.contextmanager
-def remembering_budgets() -> Iterator[None]:
+def remembering_budgets() -> contextlib.AbstractContextManager[None]:
     """Inside, a loop keeps the budget that it was built under, wherever it is differentiated."""
-    token = _by_line.set({})
-    try:
-        yield
-    finally:
-        _by_line.reset(token)
+    return hlo.scoped(_by_line, {})
 
 
 @contextlib.contextmanager
@@ -48,15 +40,12 @@ def tape_budget(nbytes: int | None) -> Iterator[None]:
         return
     by_line = _by_line.get(None)
     ops = [] if by_line is None else hlo.current_builder().block.ops
-    token, start = _budget.set(nbytes), len(ops)
-    try:
+    start = len(ops)
+    with hlo.scoped(_budget, nbytes):
         yield
-    finally:
-        _budget.reset(token)
     # Passes rebuild a loop without its attributes, but always at its line.
     for op in ops[start:]:
-        blocks = [*op.regions, op.callee.body] if op.callee else op.regions
-        for found in (op, *(inner for block in blocks for inner in block.walk())):
+        for found in op.walk():
             if found.kind == "while" and by_line is not None:
                 by_line.setdefault(found.line, nbytes)
 
@@ -86,7 +75,7 @@ def plan(loop: Loop, tape: Tape) -> Checkpoints | None:
     budget = room = _DEFAULT_BYTES if chosen is None else chosen
     if chosen is None and loop.exact_count is not None and is_light(loop.step.body):
         room = _DEFAULT_BYTES_IF_LIGHT
-    state_bytes = max(sum(map(size_in_bytes, compress(loop.start, tape.sources))), 1)
+    state_bytes = max(sum(x.nbytes for x in compress(loop.start, tape.sources)), 1)
     checkpoints = _within(budget, loop.exact_count, state_bytes, tape.step_bytes)
     checkpointed = checkpoints.slots * state_bytes + checkpoints.stretch * tape.step_bytes
     if loop.may_stop_early:

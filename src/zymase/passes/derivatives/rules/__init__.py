@@ -2,15 +2,10 @@
 
 from zymase.passes.derivatives.rules import (
     batch_norm,
-    branches,
-    calls,
-    checkpoint,
-    custom,
     elementwise,
     factorizations,
     fourier,
     indexing,
-    loops,
     movement,
     products,
     reductions,
@@ -18,3 +13,4 @@ from zymase.passes.derivatives.rules import (
     special,
     windows,
 )
+from zymase.passes.derivatives.rules.control import branches, calls, checkpoint, custom, loops

@@ -1,7 +1,5 @@
 """The three batch normalisation ops, as the specification spells them out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from zymase import hlo

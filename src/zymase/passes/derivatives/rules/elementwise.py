@@ -15,9 +15,11 @@ from zymase.passes.derivatives.declare import (
     linear,
     paired,
     scale,
+    unary_rule,
 )
-from zymase.passes.derivatives.registry import ZERO_DERIVATIVE, Tangents, dense, total
+from zymase.passes.derivatives.registry import ZERO_DERIVATIVE
 from zymase.passes.derivatives.sweeps import no_rule
+from zymase.passes.derivatives.tangents import Mask, Tangents, dense, total
 
 ZERO_DERIVATIVE.update(("ceil", "floor", "round_nearest_afz", "round_nearest_even"))
 
@@ -67,20 +69,18 @@ elementwise("tanh", lambda x, y: (1 - y) * (1 + y))
 
 def _scale_forward(op: Op, tangents: Tangents) -> Tangents:
     (t, p), (dt, dp) = op.operands, tangents
-    symmetric = op.attrs["composite_attributes"]["symmetric"]
     return [
         total(
-            None if dt is None else scale(dt, p, symmetric=symmetric),
+            None if dt is None else scale(dt, p, **op.params),
             None if dp is None else scale(dp, t, symmetric=True),
         )
     ]
 
 
-def _scale_reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
+def _scale_reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
     (t, p), (ct,) = op.operands, dense(cotangents, op.results)
-    symmetric = op.attrs["composite_attributes"]["symmetric"]
     return [
-        scale(ct, hlo.conj(p), symmetric=symmetric) if active[0] else None,
+        scale(ct, hlo.conj(p), **op.params) if active[0] else None,
         scale(ct, hlo.conj(t), symmetric=True) if active[1] else None,
     ]
 
@@ -101,7 +101,7 @@ def _extreme(kind: str, losing: str) -> None:
         x, y = op.operands
         return [total(share(tangents[0], x, y), share(tangents[1], y, x))]
 
-    def reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
+    def reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
         (x, y), (ct,) = op.operands, cotangents
         return [share(ct if active[0] else None, x, y), share(ct if active[1] else None, y, x)]
 
@@ -118,16 +118,14 @@ def _clamp(op: Op, inputs: Sequence[Value]) -> list[Value]:
     return [hlo.minimum(hlo.maximum(x, low), high)]
 
 
-@forward_rule("abs")
-def _abs(op: Op, tangents: Tangents) -> Tangents:
-    (x,), (t,) = op.operands, dense(tangents, op.operands)
+@unary_rule("abs")
+def _abs(op: Op, x: Value, t: Value) -> Tangents:
     return [hlo.convert(scale(t, hlo.conj(hlo.sign(x)), symmetric=True), op.result.dtype)]
 
 
-@forward_rule("sign")
-def _sign(op: Op, tangents: Tangents) -> Tangents:
+@unary_rule("sign")
+def _sign(op: Op, x: Value, t: Value) -> Tangents:
     """A complex sign turns with the angle of its operand."""
-    (x,), (t,) = op.operands, dense(tangents, op.operands)
     if not hlo.is_complex(x.dtype):
         return [None]
     angle = hlo.imag(scale(t, 1 / hlo.select(hlo.eq(x, 0), 1, x)))
@@ -135,7 +133,7 @@ def _sign(op: Op, tangents: Tangents) -> Tangents:
 
 
 @linear("select")
-def _select(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _select(op: Op, ct: Value, active: Mask) -> Tangents:
     pred = op.operands[0]
     return [
         None,
@@ -145,22 +143,22 @@ def _select(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
 
 
 @linear("convert", "real")
-def _convert(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _convert(op: Op, ct: Value, active: Mask) -> Tangents:
     return [hlo.convert(ct, op.operands[0].dtype)]
 
 
 @linear("imag")
-def _imag(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _imag(op: Op, ct: Value, active: Mask) -> Tangents:
     return [hlo.complex_(0, ct) if hlo.is_complex(op.operands[0].dtype) else None]
 
 
 @linear("complex")
-def _complex(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _complex(op: Op, ct: Value, active: Mask) -> Tangents:
     return [hlo.real(ct), hlo.imag(ct)]
 
 
-@linear("reduce_precision", "chlo.conj")
-def _own_adjoint(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+@linear("reduce_precision", "chlo.conj", hlo.SHARD)
+def _own_adjoint(op: Op, ct: Value, active: Mask) -> Tangents:
     return hlo.copy(op, [ct]).results
 
 

@@ -4,32 +4,24 @@ A gap between repeated eigenvalues or singular values is divided by with `scale`
 only the derivatives that use those vectors.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 from zymase import hlo
 from zymase.hlo import Op, Value
-from zymase.passes.composites import factorizations, kernels, solves, spectra
-from zymase.passes.composites import matrices as mx
-from zymase.passes.composites.stacking import STACKED
-from zymase.passes.derivatives.declare import expands, forward_rule, scale, variants
-from zymase.passes.derivatives.registry import Tangents
-
-
-def _operand_and_tangent(op: Op, tangents: Tangents) -> tuple[Value, Value]:
-    assert tangents[0] is not None
-    return op.operands[0], tangents[0]
+from zymase.hlo.composites import factorizations, kernels, solves, spectra
+from zymase.hlo.composites import matrices as mx
+from zymase.hlo.composites.stacking import STACKED
+from zymase.passes.derivatives.declare import expands, scale, unary_rule, variants
+from zymase.passes.derivatives.tangents import Tangents
 
 
 def _right_divide(b: Value, upper: Value, **attrs: Any) -> Value:
     return hlo.triangular_solve(upper, b, lower=False, left_side=False, **attrs)
 
 
-@forward_rule("cholesky")
-def _cholesky(op: Op, tangents: Tangents) -> Tangents:
-    _, da = _operand_and_tangent(op, tangents)
+@unary_rule("cholesky")
+def _cholesky(op: Op, a: Value, da: Value) -> Tangents:
     lower = op.attrs.get("lower", False)
     upper = mx.triangle(mx.adjoint(op.result) if lower else op.result, lower=False)
     x = _right_divide(mx.hermitian(da, lower=lower), upper)
@@ -55,9 +47,9 @@ def _lu_tangents(lower: Value, upper: Value, change: Value) -> tuple[Value, Valu
     return d_lower, d_upper
 
 
-@forward_rule(factorizations.LU)
-def _lu(op: Op, tangents: Tangents) -> Tangents:
-    (a, da), (packed, pivots) = _operand_and_tangent(op, tangents), op.results
+@unary_rule(factorizations.LU)
+def _lu(op: Op, a: Value, da: Value) -> Tangents:
+    packed, pivots = op.results
     (m, n), k = a.shape[-2:], pivots.shape[-1]
     d_lower, d_upper = _lu_tangents(
         mx.unit_lower(mx.columns(packed, 0, k)),
@@ -80,15 +72,15 @@ def _qr_tangents(q: Value, r: Value, da: Value) -> list[Value]:
     return [dq, dr]
 
 
-@forward_rule(factorizations.QR)
-def _qr(op: Op, tangents: Tangents) -> Tangents:
-    return _qr_tangents(op.results[0], op.results[1], _operand_and_tangent(op, tangents)[1])
+@unary_rule(factorizations.QR)
+def _qr(op: Op, a: Value, da: Value) -> Tangents:
+    return _qr_tangents(op.results[0], op.results[1], da)
 
 
-@forward_rule(factorizations.HOUSEHOLDER)
-def _householder(op: Op, tangents: Tangents) -> Tangents:
+@unary_rule(factorizations.HOUSEHOLDER)
+def _householder(op: Op, a: Value, da: Value) -> Tangents:
     """`Q - I` has the LU factors V, the reflections' vectors, and W, whose diagonal is -tau."""
-    (a, da), (packed, taus) = _operand_and_tangent(op, tangents), op.results
+    packed, taus = op.results
     (m, n), k = a.shape[-2:], taus.shape[-1]
     q, r = factorizations.q_and_r(packed, taus, k)
     dq, dr = _qr_tangents(q, r, da)
@@ -119,9 +111,9 @@ def _turn_keeping_real(v: Value, dv: Value, fixed: Value) -> Value:
     return hlo.complex_(0, hlo.select(is_noise, 0, -angle))
 
 
-def _eigh(op: Op, tangents: Tangents) -> Tangents:
-    (a, da), (w, v) = _operand_and_tangent(op, tangents), op.results
-    lower = op.attrs["composite_attributes"]["lower"]
+def _eigh(op: Op, a: Value, da: Value) -> Tangents:
+    w, v = op.results
+    lower = op.params["lower"]
     moved = hlo.matmul(mx.hermitian(da, lower=lower), v)
     dv = hlo.matmul(v, _over_gaps(hlo.matmul(mx.adjoint(v), moved), w))
     if hlo.is_complex(a.dtype):
@@ -130,8 +122,8 @@ def _eigh(op: Op, tangents: Tangents) -> Tangents:
     return [mx.real_part(mx.column_sums(hlo.conj(v) * moved)), dv]
 
 
-def _eig(op: Op, tangents: Tangents) -> Tangents:
-    (_, da), (w, v) = _operand_and_tangent(op, tangents), op.results
+def _eig(op: Op, a: Value, da: Value) -> Tangents:
+    w, v = op.results
     change = solves.solve(solves.factor(v), hlo.matmul(hlo.convert(da, v.dtype), v))
     dv = hlo.matmul(v, _over_gaps(change, w))
     growth = hlo.convert(hlo.real(mx.column_sums(hlo.conj(v) * dv)), v.dtype)
@@ -162,8 +154,8 @@ def _tall_svd_tangents(s: Value, all_u: Value, v: Value, da: Value) -> list[Valu
     return [mx.real_part(mx.column_sums(hlo.conj(u) * moved)), du, dv]
 
 
-def _svd(op: Op, tangents: Tangents) -> Tangents:
-    (a, da), (s, u, vh) = _operand_and_tangent(op, tangents), op.results
+def _svd(op: Op, a: Value, da: Value) -> Tangents:
+    s, u, vh = op.results
     if a.shape[-2] >= a.shape[-1]:
         ds, du, dv = _tall_svd_tangents(s, u, mx.adjoint(vh), da)
     else:
@@ -175,17 +167,16 @@ _SPECTRA = {spectra.EIGH: _eigh, spectra.EIG: _eig, spectra.SVD: _svd}
 
 
 def _results_wanted(op: Op) -> str:
-    return "vectors" if op.attrs["composite_attributes"]["vectors"] else "values"
+    return "vectors" if op.params["vectors"] else "values"
 
 
 @expands(*(f"{kind}: values" for kind in _SPECTRA))
 def _by_way_of_vectors(op: Op, inputs: Sequence[Value]) -> list[Value]:
-    attributes = {**op.attrs["composite_attributes"], "vectors": True}
-    return STACKED[op.kind](*inputs, **attributes)[:1]
+    return STACKED[op.kind](*inputs, **op.params | {"vectors": True})[:1]
 
 
 for _kind, _rule in _SPECTRA.items():
     variants(_kind)(_results_wanted)
-    forward_rule(f"{_kind}: vectors")(_rule)
+    unary_rule(f"{_kind}: vectors")(_rule)
 
 expands(*kernels.MEANINGS)(lambda op, inputs: kernels.meaning_of(op)(*inputs))

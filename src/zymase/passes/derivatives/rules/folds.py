@@ -4,8 +4,6 @@ An element is a list of values, one for each operand. Every fold keeps the eleme
 takes a logarithmic number of steps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 from zymase import hlo

@@ -1,18 +1,15 @@
 """Adjoints of the four kinds of `fft`."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Sequence
 
 from zymase import hlo
 from zymase.hlo import Op, Value
 from zymase.passes.derivatives.declare import linear
-from zymase.passes.derivatives.registry import Tangents
+from zymase.passes.derivatives.tangents import Mask, Tangents
 
 
 @linear("fft")
-def _fft(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _fft(op: Op, ct: Value, active: Mask) -> Tangents:
     kind, lengths = op.attrs["fft_type"], op.attrs["fft_length"]
     count, last = math.prod(lengths), ct.ndim - 1
     if ct.size == 0:

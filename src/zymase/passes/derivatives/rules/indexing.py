@@ -12,11 +12,11 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import GatherDims, Op, ScatterDims, Shape, Value
-from zymase.passes.derivatives.declare import expands, forward_rule, linear, variants
-from zymase.passes.derivatives.registry import Tangents, dense
+from zymase.passes.derivatives.declare import expands, forward_rule, linear, unary_rule, variants
 from zymase.passes.derivatives.rules import folds
 from zymase.passes.derivatives.rules.reductions import attains, combiner, shared, tally
-from zymase.passes.winners import flat_indices
+from zymase.passes.derivatives.tangents import Mask, Tangents, dense
+from zymase.passes.window_argmax import flat_indices
 
 
 def _clamped(indices: Value, dims: GatherDims, shape: Shape, sizes: Shape) -> Value:
@@ -30,7 +30,7 @@ def _clamped(indices: Value, dims: GatherDims, shape: Shape, sizes: Shape) -> Va
 
 
 @linear("gather")
-def _gather(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _gather(op: Op, ct: Value, active: Mask) -> Tangents:
     (x, indices), dims = op.operands, op.attrs["dimension_numbers"]
     if 0 in (x.size, ct.size):
         return [None, None]
@@ -101,13 +101,13 @@ def _scatter_nothing(op: Op, inputs: Sequence[Value]) -> list[Value]:
 
 
 @linear("scatter: sum")
-def _scatter_sum(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _scatter_sum(op: Op, ct: Value, active: Mask) -> Tangents:
     updates = _Targets(op, op.inputs).read(ct, 0)
     return [ct, None, updates if combiner(op) == "add" else -updates]
 
 
 @linear("scatter: overwrite")
-def _scatter_overwrite(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _scatter_overwrite(op: Op, ct: Value, active: Mask) -> Tangents:
     targets = _Targets(op, op.inputs)
     updates = targets.read(ct, 0)
     if not targets.are_unique:
@@ -126,7 +126,7 @@ def _scatter_extreme(op: Op, tangents: Tangents) -> Tangents:
 
 
 @expands("scatter: any body")
-def scatter_in_turns(op: Op, inputs: Sequence[Value]) -> list[Value]:
+def scatter_sequentially(op: Op, inputs: Sequence[Value]) -> list[Value]:
     count, targets = len(op.results), _Targets(op, inputs)
     xs = folds.promoted(op, inputs[:count])
     updates = folds.promoted(op, inputs[count + 1 : 2 * count + 1])
@@ -134,26 +134,20 @@ def scatter_in_turns(op: Op, inputs: Sequence[Value]) -> list[Value]:
         news = folds.apply_body(op, inputs, [*(targets.read(x, 0) for x in xs), *updates])
         return [targets.write(x, new) for x, new in zip(xs, news, strict=True)]
 
-    # The body need not be associative, so the updates take turns. Dropped ones go to a spare cell.
+    # The body need not be associative, so updates go one by one. Dropped ones go to a spare cell.
     shape, size, steps = xs[0].shape, xs[0].size, updates[0].size
     cells, *queues = (
         hlo.reshape(x, (steps,)) for x in (targets.read(flat_indices(shape), size), *updates)
     )
 
-    def element(x: Value, index: Value) -> Value:
-        return hlo.reshape(hlo.dynamic_slice(x, [index], (1,)), ())
-
-    def step(turn: Value, *rows: Value) -> list[Value]:
-        cell = element(cells, turn)
-        elements = [*(element(x, cell) for x in rows), *(element(x, turn) for x in queues)]
+    def step(number: Value, *rows: Value) -> list[Value]:
+        cell = hlo.dynamic_index(cells, number)
+        elements = [hlo.dynamic_index(x, cell) for x in rows]
+        elements += [hlo.dynamic_index(x, number) for x in queues]
         news = hlo.inline(op.regions[0], [*elements, *op.captured_by(op.regions[0], inputs)])
-        return [turn + 1] + [
-            hlo.dynamic_update_slice(row, hlo.reshape(new, (1,)), [cell])
-            for row, new in zip(rows, news, strict=True)
-        ]
+        return hlo.with_rows(rows, cell, news)
 
-    rows = [hlo.pad(hlo.reshape(x, (size,)), 0, [0], [1]) for x in xs]
-    _, *rows = hlo.while_(lambda turn, *_: turn < steps, step, [hlo.constant(0, hlo.INDEX), *rows])
+    rows = hlo.repeat(steps, step, [hlo.pad(hlo.reshape(x, (size,)), 0, [0], [1]) for x in xs])
     return [hlo.reshape(hlo.slice_axis(row, 0, 0, size), shape) for row in rows]
 
 
@@ -177,7 +171,6 @@ def _sort(op: Op, inputs: Sequence[Value]) -> list[Value]:
     return [_take_along(x, order, axis) for x in xs]
 
 
-@forward_rule("chlo.top_k")
-def _top_k(op: Op, tangents: Tangents) -> Tangents:
-    (t,) = dense(tangents, op.operands)
+@unary_rule("chlo.top_k")
+def _top_k(op: Op, x: Value, t: Value) -> Tangents:
     return [_take_along(t, op.results[1], t.ndim - 1), None]

@@ -1,8 +1,6 @@
 """Transposes of the ops that only move elements."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -10,7 +8,7 @@ import numpy as np
 from zymase import hlo
 from zymase.hlo import Op, Value
 from zymase.passes.derivatives.declare import linear
-from zymase.passes.derivatives.registry import Tangents
+from zymase.passes.derivatives.tangents import Mask, Tangents
 
 
 def wide_sum(x: Value, axes: Iterable[int]) -> Value:
@@ -21,27 +19,22 @@ def wide_sum(x: Value, axes: Iterable[int]) -> Value:
 
 
 @linear("reshape")
-def _reshape(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _reshape(op: Op, ct: Value, active: Mask) -> Tangents:
     return [hlo.reshape(ct, op.operands[0].shape)]
 
 
-@linear(hlo.SHARD)
-def _shard(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
-    return hlo.copy(op, [ct]).results
-
-
 @linear("transpose")
-def _transpose(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _transpose(op: Op, ct: Value, active: Mask) -> Tangents:
     return [hlo.transpose(ct, hlo.inverse_permutation(op.attrs["permutation"]))]
 
 
 @linear("reverse")
-def _reverse(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _reverse(op: Op, ct: Value, active: Mask) -> Tangents:
     return [hlo.reverse(ct, op.attrs["dimensions"])]
 
 
 @linear("broadcast_in_dim")
-def _broadcast_in_dim(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _broadcast_in_dim(op: Op, ct: Value, active: Mask) -> Tangents:
     shape, dimensions = op.operands[0].shape, op.attrs["broadcast_dimensions"]
     kept = [axis for axis, n in zip(dimensions, shape, strict=True) if ct.shape[axis] == n]
     summed = wide_sum(ct, hlo.other_axes(ct.ndim, kept))
@@ -49,7 +42,7 @@ def _broadcast_in_dim(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
 
 
 @linear("slice")
-def _slice(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _slice(op: Op, ct: Value, active: Mask) -> Tangents:
     starts, strides = op.attrs["start_indices"], op.attrs["strides"]
     high = [
         size - start - (n and (n - 1) * stride + 1)
@@ -61,9 +54,8 @@ def _slice(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
 
 
 @linear("pad")
-def _pad(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
-    keys = ("edge_padding_low", "edge_padding_high", "interior_padding")
-    low, high, interior = (np.array(op.attrs[key], np.int64) for key in keys)
+def _pad(op: Op, ct: Value, active: Mask) -> Tangents:
+    low, high, interior = (np.array(op.attrs[key], np.int64) for key in hlo.PAD_KEYS)
     uncropped = hlo.pad(ct, 0, np.maximum(-low, 0), np.maximum(-high, 0))
     limits = uncropped.shape - np.maximum(high, 0)
     operand = hlo.slice_(uncropped, np.maximum(low, 0), limits, interior + 1)
@@ -74,20 +66,20 @@ def _pad(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
 
 
 @linear("concatenate")
-def _concatenate(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _concatenate(op: Op, ct: Value, active: Mask) -> Tangents:
     axis = op.attrs["dimension"]
     edges = accumulate((x.shape[axis] for x in op.operands), initial=0)
     return [hlo.slice_axis(ct, axis, start, limit) for start, limit in pairwise(edges)]
 
 
 @linear("dynamic_slice")
-def _dynamic_slice(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _dynamic_slice(op: Op, ct: Value, active: Mask) -> Tangents:
     x, *starts = op.operands
     return [hlo.dynamic_update_slice(hlo.zeros_like(x), ct, starts), *[None] * len(starts)]
 
 
 @linear("dynamic_update_slice")
-def _dynamic_update_slice(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _dynamic_update_slice(op: Op, ct: Value, active: Mask) -> Tangents:
     _, update, *starts = op.operands
     written = hlo.dynamic_slice(ct, starts, update.shape)
     untouched = hlo.dynamic_update_slice(ct, hlo.zeros_like(update), starts)

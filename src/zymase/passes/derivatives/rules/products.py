@@ -1,7 +1,5 @@
 """Transposes of `dot_general` and `convolution`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -27,7 +25,7 @@ def _product(kind: str, *transposes: _Transpose) -> None:
         found = transposes[side](op, hlo.convert(ct, dtype), hlo.convert(other, dtype))
         return hlo.convert(found, own.dtype)
 
-    bilinear(kind, partial(transpose, 0), partial(transpose, 1))
+    bilinear(kind, transpose)
 
 
 def _precision(op: Op) -> dict[str, Any]:
@@ -53,8 +51,7 @@ def _dot_transpose(side: int, op: Op, ct: Value, other: Value) -> Value:
         ct = hlo.slice_axis(ct, axis, 0, 1)
         if axis in summed:
             own = free[1 - side][summed.index(axis)]
-            shape = (*other.shape[:own], 1, *other.shape[own + 1 :])
-            other = hlo.reshape(hlo.reduce_sum(other, [own]), shape)
+            other = hlo.reshape(hlo.reduce_sum(other, [own]), hlo.resized(other.shape, own, 1))
     if side == 0:
         dims = DotDims(ct_batch, batch[1], tuple(summed), free[1])
         found, axes = hlo.dot_general(ct, other, dims, **_precision(op)), free[0] + restored

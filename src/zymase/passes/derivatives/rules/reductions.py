@@ -9,12 +9,12 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Op, Value
-from zymase.passes.composites.cumulative import COMBINERS, CUMULATIVE, cumulative
-from zymase.passes.derivatives.declare import expands, forward_rule, linear, variants
-from zymase.passes.derivatives.registry import Tangents, dense
+from zymase.hlo.composites.cumulative import COMBINERS, CUMULATIVE, cumulative
+from zymase.passes.derivatives.declare import expands, linear, unary_rule, variants
 from zymase.passes.derivatives.rules import folds
 from zymase.passes.derivatives.rules.movement import wide_sum
 from zymase.passes.derivatives.shifts import cancels
+from zymase.passes.derivatives.tangents import Mask, Tangents
 
 
 def combiner(op: Op) -> str | None:
@@ -67,7 +67,7 @@ def _spread(op: Op, reduced: Value) -> Value:
 
 
 @linear("reduce: add")
-def _sum(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _sum(op: Op, ct: Value, active: Mask) -> Tangents:
     return [_spread(op, ct), None]
 
 
@@ -75,10 +75,10 @@ def attains(x: Value, extreme: Value) -> Value:
     return hlo.eq(x, extreme) | hlo.is_nan(x)
 
 
-def tally(winners: Value, like: Value) -> Value:
-    """1 for each winner, in a dtype that counts them exactly."""
+def tally(is_extreme: Value, like: Value) -> Value:
+    """1 where `is_extreme` holds, in a dtype that counts them exactly."""
     return hlo.convert(
-        winners, np.float32 if like.dtype.itemsize < 4 else hlo.real_dtype(like.dtype)
+        is_extreme, np.float32 if like.dtype.itemsize < 4 else hlo.real_dtype(like.dtype)
     )
 
 
@@ -86,12 +86,12 @@ def shared(t: Value, count: Value) -> Value:
     return t * hlo.convert(1 / count, t.dtype)
 
 
-@forward_rule("reduce: extreme")
-def _extreme(op: Op, tangents: Tangents) -> Tangents:
-    (x, _), (t, _), axes = op.operands, dense(tangents, op.operands), op.attrs["dimensions"]
-    winners = attains(x, _spread(op, op.result))
-    count = hlo.reduce_sum(tally(winners, x), axes)
-    return [shared(wide_sum(hlo.select(winners, t, 0), axes), count)]
+@unary_rule("reduce: extreme")
+def _extreme(op: Op, x: Value, t: Value) -> Tangents:
+    axes = op.attrs["dimensions"]
+    is_extreme = attains(x, _spread(op, op.result))
+    count = hlo.reduce_sum(tally(is_extreme, x), axes)
+    return [shared(wide_sum(hlo.select(is_extreme, t, 0), axes), count)]
 
 
 def starts(op: Op, inputs: Sequence[Value]) -> list[Value]:
@@ -116,30 +116,29 @@ def reduce_as_tree(op: Op, inputs: Sequence[Value]) -> Sequence[Value]:
 
 
 @expands("map")
-def _map(op: Op, inputs: Sequence[Value]) -> list[Value]:
+def map_on_arrays(op: Op, inputs: Sequence[Value]) -> list[Value]:
     return folds.apply_body(op, inputs, inputs[: len(op.operands)])
 
 
 @variants(CUMULATIVE)
 def _cumulative_variant(op: Op) -> str:
-    name = op.attrs["composite_attributes"]["combiner"]
+    name = op.params["combiner"]
     return {"add": "add", "maximum": "extreme", "minimum": "extreme"}.get(name, "any body")
 
 
 def _running(op: Op) -> tuple[hlo.Combine, int, bool]:
-    attributes = op.attrs["composite_attributes"]
-    return COMBINERS[attributes["combiner"]][0], attributes["axis"], attributes["reverse"]
+    return COMBINERS[op.params["combiner"]][0], op.params["axis"], op.params["reverse"]
 
 
 @linear(f"{CUMULATIVE}: add")
-def _running_sum(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _running_sum(op: Op, ct: Value, active: Mask) -> Tangents:
     _, axis, reverse = _running(op)
     return [cumulative(ct, axis, "add", not reverse)]
 
 
-@forward_rule(f"{CUMULATIVE}: extreme")
-def _running_extreme(op: Op, tangents: Tangents) -> Tangents:
-    (x,), (t,), (combine, axis, reverse) = op.operands, dense(tangents, op.operands), _running(op)
+@unary_rule(f"{CUMULATIVE}: extreme")
+def _running_extreme(op: Op, x: Value, t: Value) -> Tangents:
+    combine, axis, reverse = _running(op)
 
     def merge(left: folds.Elements, right: folds.Elements) -> list[Value]:
         """The extreme, then sums over the elements that attain it."""

@@ -1,18 +1,14 @@
 """Rules of linear solves, determinants and pseudo-inverses."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-
 from zymase import hlo
 from zymase.hlo import Op, Value
-from zymase.passes.composites import matrices as mx
-from zymase.passes.composites import solves
-from zymase.passes.composites.solves import Factored
-from zymase.passes.composites.stacking import SURROGATE
-from zymase.passes.derivatives.declare import forward_rule, paired, scale
-from zymase.passes.derivatives.registry import Tangents, dense, total
+from zymase.hlo.composites import matrices as mx
+from zymase.hlo.composites import solves
+from zymase.hlo.composites.solves import Factored
+from zymase.hlo.composites.stacking import SURROGATE
+from zymase.passes.derivatives.declare import paired, scale, unary_rule
 from zymase.passes.derivatives.sweeps import push_forward
+from zymase.passes.derivatives.tangents import Mask, Tangents, dense, total
 
 
 def _part_read(op: Op, a: Value) -> Value:
@@ -33,7 +29,7 @@ def _triangular_forward(op: Op, tangents: Tangents) -> Tangents:
     return hlo.copy(op, [a, *dense([db], [x])]).results
 
 
-def _triangular_reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
+def _triangular_reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
     (a, _), xh, (seed,) = op.operands, mx.adjoint(op.result), dense(cotangents, op.results)
     how = op.attrs["transpose_a"]
     a = hlo.conj(a) if how == "TRANSPOSE" else a
@@ -72,7 +68,7 @@ def _tridiagonal_forward(op: Op, tangents: Tangents) -> Tangents:
     return [dx if y is x else None for y in op.results]
 
 
-def _tridiagonal_reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
+def _tridiagonal_reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
     x, seed = (values[_solution(op)] for values in (op.results, dense(cotangents, op.results)))
     pairs = zip(reversed(op.operands[:3]), _BANDS, strict=True)
     adjoint = [hlo.conj(_shifted(band, -1, places)) for band, places in pairs]
@@ -89,14 +85,14 @@ def _factored(op: Op) -> Factored:
 
 
 def _solve_forward(op: Op, tangents: Tangents) -> Tangents:
-    adjoint, x, (da, _, _, db) = op.attrs["composite_attributes"]["adjoint"], op.result, tangents
+    adjoint, x, (da, _, _, db) = op.params["adjoint"], op.result, tangents
     if da is not None:
         db = total(db, -hlo.matmul(mx.adjoint(da) if adjoint else da, x))
     return [db and solves.solve(_factored(op), db, adjoint=adjoint)]
 
 
-def _solve_reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
-    adjoint, x = op.attrs["composite_attributes"]["adjoint"], op.result
+def _solve_reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
+    adjoint, x = op.params["adjoint"], op.result
     to_b = solves.solve(_factored(op), dense(cotangents, [x])[0], adjoint=not adjoint)
     left, right = (x, to_b) if adjoint else (to_b, x)
     return [-hlo.matmul(left, mx.adjoint(right)) if active[0] else None, None, None, to_b]
@@ -105,27 +101,26 @@ def _solve_reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tang
 paired(solves.SOLVE, _solve_forward, _solve_reverse)
 
 
-def _sum_of_products(da: Value | None, partials: Value) -> Value:
-    (da,) = dense([da], [partials])
+def _sum_of_products(da: Value, partials: Value) -> Value:
     return hlo.reduce_sum(scale(da, partials), [da.ndim - 2, da.ndim - 1])
 
 
-@forward_rule(solves.SLOGDET)
-def _slogdet(op: Op, tangents: Tangents) -> Tangents:
-    change = _sum_of_products(tangents[0], mx.swap(solves.inverse(_factored(op))))
+@unary_rule(solves.SLOGDET)
+def _slogdet(op: Op, x: Value, t: Value) -> Tangents:
+    change = _sum_of_products(t, mx.swap(solves.inverse(_factored(op))))
     if not hlo.is_complex(change.dtype):
         return [None, change]
     return [op.results[0] * hlo.complex_(0, hlo.imag(change)), hlo.real(change)]
 
 
-@forward_rule(solves.DET)
-def _det(op: Op, tangents: Tangents) -> Tangents:
-    return [_sum_of_products(tangents[0], solves.cofactors(*op.operands)[0])]
+@unary_rule(solves.DET)
+def _det(op: Op, x: Value, t: Value) -> Tangents:
+    return [_sum_of_products(t, solves.cofactors(*op.operands)[0])]
 
 
-@forward_rule(solves.COFACTORS)
-def _cofactors(op: Op, tangents: Tangents) -> Tangents:
-    return solves.cofactors_slope(op.operands[0], dense(tangents, op.operands)[0])
+@unary_rule(solves.COFACTORS)
+def _cofactors(op: Op, x: Value, t: Value) -> Tangents:
+    return solves.cofactors_slope(x, t)
 
 
 def _slope_by_inverse(a: Value, direction: Value) -> list[Value]:
@@ -148,7 +143,7 @@ def _slope_forward(op: Op, tangents: Tangents) -> Tangents:
     return [total(da and _slope_by_matrix(a, direction, da), by_direction)]
 
 
-def _slope_reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
+def _slope_reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
     # Higher derivatives of a scalar are symmetric, so each map is its own plain transpose.
     seed = hlo.conj(dense(cotangents, op.results)[0])
     found = (
@@ -161,10 +156,9 @@ def _slope_reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tang
 paired(solves.COFACTORS_SLOPE, _slope_forward, _slope_reverse)
 
 
-@forward_rule(solves.PINV)
-def _pinv(op: Op, tangents: Tangents) -> Tangents:
-    a, p, da = op.operands[0], op.result, dense(tangents, op.operands)[0]
-    is_wide = a.shape[-2] < a.shape[-1]
+@unary_rule(solves.PINV)
+def _pinv(op: Op, a: Value, da: Value) -> Tangents:
+    p, is_wide = op.result, a.shape[-2] < a.shape[-1]
     if is_wide:  # So that every square product below is of the smaller size.
         a, p, da = map(mx.adjoint, (a, p, da))
     dah, ph = mx.adjoint(da), mx.adjoint(p)
@@ -175,7 +169,5 @@ def _pinv(op: Op, tangents: Tangents) -> Tangents:
 
 
 paired(
-    SURROGATE,
-    lambda op, tangents: tangents[1:],
-    lambda op, cotangents, active: [None, *cotangents],
+    SURROGATE, lambda op, tangents: tangents[1:], lambda op, cotangents, active: [None, *cotangents]
 )

@@ -1,7 +1,5 @@
 """Rules of CHLO's elementwise functions, and of our composites for special functions."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 
@@ -9,11 +7,11 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Op, Value
-from zymase.passes.composites import special
-from zymase.passes.composites.special import ERF_SLOPE
+from zymase.hlo.composites import special
+from zymase.hlo.composites.special import ERF_SLOPE
 from zymase.passes.derivatives.declare import elementwise, expands, forward_rule, scale
-from zymase.passes.derivatives.registry import Tangents, dense
 from zymase.passes.derivatives.sweeps import no_rule, push_forward
+from zymase.passes.derivatives.tangents import Tangents, dense
 
 elementwise("chlo.acos", lambda x, y: -hlo.rsqrt((1 - x) * (1 + x)))
 elementwise("chlo.acosh", lambda x, y: hlo.rsqrt(x - 1) * hlo.rsqrt(x + 1))

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from zymase import hlo
-from zymase.hlo import Combine, GatherDims, Op, Operand, Value
-from zymase.passes.composites.cumulative import cumulative
+from zymase.hlo import WINDOW_KEYS, Combine, GatherDims, Op, Operand, Value
+from zymase.hlo.composites.cumulative import cumulative
 from zymase.passes.derivatives.declare import expands, linear, paired, transposed, variants
-from zymase.passes.derivatives.registry import Tangents, dense
 from zymase.passes.derivatives.rules import folds
 from zymase.passes.derivatives.rules.movement import wide_sum
 from zymase.passes.derivatives.rules.reductions import body_variant, combiner, starts
-from zymase.passes.winners import WINDOW_KEYS, region_as_function, scatter_to_winners, winners
+from zymase.passes.derivatives.tangents import Mask, Tangents, dense
+from zymase.passes.window_argmax import region_as_function, scatter_to_argmax, window_argmax
 
 _PLAIN_KEYS = WINDOW_KEYS[:3]
 
@@ -41,7 +41,7 @@ variants("reduce_window")(body_variant)
 
 
 @linear("reduce_window: add")
-def _window_sum(op: Op, ct: Value, active: Sequence[bool]) -> Tangents:
+def _window_sum(op: Op, ct: Value, active: Mask) -> Tangents:
     if running := _running_axis(op):
         return [cumulative(ct, running[0], "add", not running[1]), None]
     sizes, strides, padding, base_dilations, dilations = (op.attrs[key] for key in WINDOW_KEYS)
@@ -79,10 +79,10 @@ def _pool_forward(op: Op, tangents: Tangents) -> Tangents:
 
     if running := _running_axis(op):
         return folds.running_fold(choose, [x, t], *running)[1:]
-    return [_taken(t, winners(op, x, keeps))]
+    return [_taken(t, window_argmax(op, x, keeps))]
 
 
-def _pool_reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
+def _pool_reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
     crops = any(side < 0 for sides in op.attrs["padding"] for side in sides)
     if crops or _is_dilated(op) or _running_axis(op):
         return transposed(_pool_forward)(op, cotangents, active)
@@ -135,11 +135,11 @@ def _scatter_forward(op: Op, tangents: Tangents) -> Tangents:
     return hlo.copy(op, [op.operands[0], *derivatives, *op.inputs[3:]]).results
 
 
-def _scatter_reverse(op: Op, cotangents: Tangents, active: Sequence[bool]) -> Tangents:
+def _scatter_reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
     (ct,) = dense(cotangents, op.results)
-    source = _taken(ct, winners(op, op.operands[0], region_as_function(op, 0, op.inputs)))
+    source = _taken(ct, window_argmax(op, op.operands[0], region_as_function(op, 0, op.inputs)))
     return [None, source, wide_sum(ct, range(ct.ndim)), *[None] * (len(op.inputs) - 3)]
 
 
 paired("select_and_scatter: add", _scatter_forward, _scatter_reverse)
-expands("select_and_scatter: any body")(scatter_to_winners)
+expands("select_and_scatter: any body")(scatter_to_argmax)

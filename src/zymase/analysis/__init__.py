@@ -1,0 +1,1 @@
+"""Facts about the IR that several passes need. Nothing here changes a module."""

@@ -1,3 +1,0 @@
-"""`compile`, the transforms and `DeviceArray`."""
-
-from zymase.api import vectorize as vectorize

@@ -1,0 +1,1 @@
+"""Forms of ops and loops that XLA:CPU runs faster."""

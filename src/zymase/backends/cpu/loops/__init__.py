@@ -1,0 +1,1 @@
+"""Rewrites of `while` loops for XLA:CPU."""

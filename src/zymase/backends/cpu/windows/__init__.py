@@ -1,0 +1,1 @@
+"""Faster forms of convolution and pooling on a CPU."""

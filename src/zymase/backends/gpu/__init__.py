@@ -1,0 +1,1 @@
+"""What a module needs to run on a GPU."""

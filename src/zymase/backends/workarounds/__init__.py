@@ -1,0 +1,1 @@
+"""Ways round XLA's faults: its wrong results, crashes and hangs."""

@@ -1,0 +1,1 @@
+"""What rewritten code runs for `if`, loops, `try` and the operators."""

@@ -1,0 +1,44 @@
+"""What a lowered module and the runtime that calls it agree on."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from zymase.hlo.types import Array, TensorType
+
+ALIGNMENT = 64
+"""XLA:CPU takes only memory whose address is a multiple of this."""
+BACKEND_SWITCH = "xla_backend_extra_options"
+"""An option whose value is a tuple of switches. Those that start with a dash go to LLVM."""
+StreamedArrays = Mapping[int, Array]
+"""The arguments that the program reads in the caller's memory, by position."""
+
+
+def with_margin(tensor: TensorType) -> TensorType:
+    """The memory that holds such an array wherever it starts."""
+    return TensorType((tensor.size + ALIGNMENT // tensor.dtype.itemsize,), tensor.dtype)
+
+
+class NumpyKernel(abc.ABC):
+    """Unlike a callback of the user's, it writes no array and has no effect."""
+
+    name: ClassVar[str]
+
+    @abc.abstractmethod
+    def __call__(self, streamed: StreamedArrays, operands: Sequence[Array]) -> list[Array]: ...
+
+
+class HostCall(abc.ABC):
+    """A callback that shares a journal with the others of its run."""
+
+    name: str
+    on_any_thread = False
+    """If not, it must run on the thread that called the compiled function."""
+    is_removable = False
+    """Whether it has no effect, and so may go if nothing reads its result."""
+    is_shown = True
+    """Whether `.explain()` lists it."""
+
+    @abc.abstractmethod
+    def __call__(self, journal: Any, operands: Sequence[Array]) -> Sequence[Array | float]:
+        """The operands are XLA's memory, which is valid only during the call."""

@@ -1,0 +1,1 @@
+"""Reads and writes modules: as text, as bytecode and as portable artifacts."""

@@ -1,0 +1,59 @@
+"""Verifies modules and writes them out."""
+
+import contextlib
+import io
+import tempfile
+from collections.abc import Iterator
+
+from jaxlib.mlir import ir
+from jaxlib.mlir.passmanager import PassManager
+
+from zymase.errors import Error, ModuleError
+from zymase.hlo.graph import Function
+from zymase.hlo.scopes import timed
+
+
+def verify(function: Function, stage: str) -> Function:
+    """Refuse invalid IR, on which XLA may abort the process. `stage` is what produced it."""
+    try:
+        function.module.operation.verify()
+    except ir.MLIRError as error:
+        raise stage_failure(stage, function, error) from None
+    return function
+
+
+def bytecode(function: Function, *, source_lines: bool = True) -> bytes:
+    operation = function.module.operation
+    if not source_lines:
+        operation = operation.clone(ip=False).operation
+        PassManager.parse("builtin.module(strip-debuginfo)", operation.context).run(operation)
+    stream = io.BytesIO()
+    operation.write_bytecode(stream)
+    return stream.getvalue()
+
+
+def stage_failure(stage: str, function: Function, cause: BaseException) -> ModuleError:
+    """The error for a failed compiler stage. It names a file that holds the module."""
+    with tempfile.NamedTemporaryFile(
+        "w", prefix="zymase-", suffix=".mlir", encoding="utf-8", delete=False
+    ) as file:
+        file.write(function.module.operation.get_asm(enable_debug_info=True))
+    reason = str(cause).strip()[:2000] or type(cause).__name__
+    return ModuleError(
+        f"{stage} failed: {reason}\nThe module is in {file.name}. "
+        "If it holds nothing that you wrote by hand, report this with that file."
+    )
+
+
+@contextlib.contextmanager
+def stage(name: str, function: Function) -> Iterator[None]:
+    """Report an unexpected exception as the failure of a stage that was given `function`."""
+    try:
+        with timed(name):
+            yield
+    except (Error, MemoryError):
+        raise
+    except Exception as error:
+        if hasattr(error, "source_line"):  # It is about the user's code, as an array too big is.
+            raise
+        raise stage_failure(name, function, error) from error

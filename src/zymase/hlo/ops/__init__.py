@@ -1,0 +1,1 @@
+"""Functions that emit StableHLO's ops, by family."""

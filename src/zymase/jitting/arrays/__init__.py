@@ -1,0 +1,1 @@
+"""`DeviceArray`, and the ways to and from a device."""

@@ -1,0 +1,92 @@
+"""The plans under which a call is traced, from the most general to the most cautious."""
+
+import dataclasses
+import types
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from zymase import frontend
+from zymase.errors import Error, SourceLine, UnsupportedError
+from zymase.jitting.capture.call import Call
+from zymase.jitting.capture.overlap import Group
+from zymase.objects import Key, Kind, Node, Reads
+from zymase.tracing.host import HostCalls, Knowledge
+from zymase.tracing.regions import LastResort
+
+Numbers = Literal["traced", "on host", "fixed"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    numbers: Numbers = "traced"
+    """What becomes of the NumPy scalars that were passed. Unless they are "fixed", the numbers and
+    captured arrays that have changed between calls are left free too."""
+    unrolled: frozenset[SourceLine] = frozenset()
+    """Loops that must run in Python, because later code needs the values that they compute."""
+    groups: tuple[Group, ...] = ()
+    """The arguments that share memory with a written one."""
+    converted: frozenset[types.FunctionType] = frozenset()
+    """Functions that must be converted although no rewritten code calls them."""
+    host: Knowledge = dataclasses.field(default_factory=Knowledge)
+    reads: Reads = dataclasses.field(default_factory=Reads)
+    ends_in_error: bool = False
+    """Whether an error ends the program, so that the effects before it happen."""
+
+
+class Planner:
+    """Leaves free all that changes. If the code needs a real value, the next plan leaves less free.
+
+    Without `find_changing` the trace serves no later call, and only the arguments are free.
+    """
+
+    def __init__(self, first: Plan, find_changing: Callable[[Call], Iterable[Node]] | None) -> None:
+        self.first, self._find_changing = first, find_changing
+        self.will_run = find_changing is not None
+        self.host_calls = HostCalls()
+        """Those of the latest attempt."""
+        self.package_calls = frontend.PackageCalls()
+        self.last_resort = LastResort()
+        self._least = first.host
+        """What every plan from here on knows."""
+        self._compared: Reads | None = None
+        self._changing: set[tuple[Key, ...]] = set()
+        self._cautious: list[Numbers] = []
+
+    def changing(self, call: Call, plan: Plan) -> set[int]:
+        """The indices of the leaves that this plan leaves free because they have changed."""
+        if plan.reads is not self._compared and self._find_changing:
+            self._compared, self._cautious = plan.reads, []
+            self._changing = {node.keys for node in self._find_changing(call)}
+            if any(node.kind is Kind.SCALAR for node in call.arguments):
+                self._cautious.append("on host")
+            if self._changing or self._cautious:
+                self._cautious.append("fixed")
+            if plan.numbers in self._cautious:
+                del self._cautious[: self._cautious.index(plan.numbers) + 1]
+            self._cautious *= plan.numbers != "fixed"
+        if plan.numbers == "fixed" or not self._changing:
+            return set()
+        return {leaf.index for leaf in call.graph.leaves if leaf.keys in self._changing}
+
+    def fall_back(self, plan: Plan, error: Exception) -> Plan:
+        calls = self.host_calls
+        if functions := frontend.functions_to_blame(error) - plan.converted:
+            return dataclasses.replace(plan, converted=plan.converted | functions)
+        if self._cautious:
+            numbers = self._cautious.pop(0)
+            return Plan(numbers, self.first.unrolled, (), plan.converted, plan.host, plan.reads)
+        if not self.will_run:
+            return plan
+        knowledge = self.package_calls.on_host(plan.host, error)
+        if knowledge != plan.host:
+            return Plan(unrolled=self.first.unrolled, host=knowledge)
+        # What follows a trap is traced without the trap's path, which may be the error's cause.
+        may_help = not calls.has_traps and not isinstance(error, UnsupportedError)
+        if may_help and (knowledge := calls.more_cautious()) != plan.host:
+            return dataclasses.replace(plan, host=knowledge)
+        if (knowledge := self.last_resort.conceding(self._least, error)) != self._least:
+            self._least, self._compared = knowledge, None  # Caution so far was for this error.
+            return Plan("traced", self.first.unrolled, (), plan.converted, knowledge, plan.reads)
+        is_unsure = calls.has_traps or calls.has_guesses
+        must_run = is_unsure or (calls.has_effects and not isinstance(error, Error))
+        return dataclasses.replace(plan, ends_in_error=True) if must_run else plan

@@ -1,0 +1,270 @@
+"""Generates the function that makes one call: arguments in, the program, writes and results out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zymase import hlo, runtime
+from zymase.errors import Error
+from zymase.jitting.arrays.device_array import DeviceArray
+from zymase.jitting.arrays.storage import Storage, whole_spec
+from zymase.jitting.capture.overlap import Group
+from zymase.jitting.execution.generated import Source
+from zymase.jitting.execution.outputs import Fresh, FromHost, Maker, Run
+from zymase.jitting.program import Program
+from zymase.objects import Node, Outcome, Pickled
+from zymase.runtime import Place
+from zymase.tracing import real_view
+from zymase.tracing.host import Journal
+from zymase.tracing.host_program import HostProgram, Slot
+
+Runner = Callable[..., Any]
+"""Takes the call's objects by node index, and after them any values of the host program. An attempt
+that follows a trap also gives it the journal."""
+
+
+class Argument(NamedTuple):
+    """An argument of the executable."""
+
+    source: Node | Group | Slot
+    type: hlo.TensorType
+    place: Place
+    on_device: bool
+    result: int | None
+    """If the function writes it, the result that holds its new value."""
+
+    @property
+    def is_lendable(self) -> bool:
+        """Whether it is a NumPy array that the program could read where it lies."""
+        source, place = self.source, self.place
+        if not isinstance(source, Node) or self.on_device or self.result is not None:
+            return False
+        is_cpu = isinstance(place, runtime.Device) and place.platform == "cpu"
+        return is_cpu and source.obj.dtype.isnative
+
+
+def runner(
+    program: Program,
+    arguments: Sequence[Argument],
+    makers: Sequence[Fresh | Maker],
+    outcome: Outcome,
+    host: HostProgram,
+    is_asynchronous: bool,
+    locked: Sequence[Node],
+    originals: Mapping[Node, Maker],
+) -> Runner:
+    """The guards have checked each array's type and place, so nothing here does it again."""
+    writer = _Writer(program, host)
+    may_lend = program.can_fail or not is_asynchronous
+    writer.start(arguments, program.streamed, may_lend, FromHost in map(type, makers))
+    writer.write_on_device([a for a in arguments if a.on_device and a.result is not None])
+    writer.raise_failure()
+    leaves = writer.make(makers, bool(originals))
+    writer.write_on_host([a for a in arguments if not a.on_device and a.result is not None])
+    writer.add(*(f"objects[{node.index}].setflags(write=False)" for node in locked))
+    writer.finish(outcome, dict(zip(outcome.leaves, leaves, strict=True)), originals)
+    return writer.define("run", "objects, journal=None")
+
+
+class _Writer(Source):
+    def __init__(self, program: Program, host: HostProgram) -> None:
+        super().__init__()
+        self._program, self._host = program, host
+        self._lends = False
+
+    def _call(self, function: Callable[..., object], *args: str) -> str:
+        return f"{self.constant(function)}({', '.join(args)})"
+
+    def _array(self, argument: Argument) -> str:
+        source = argument.source
+        if isinstance(source, Group):
+            return self._call(source.memory, "objects")
+        assert isinstance(source, Node)
+        return f"objects[{source.index}]"
+
+    def start(
+        self,
+        arguments: Sequence[Argument],
+        streamed: Sequence[int],
+        may_lend: bool,
+        needs_journal: bool,
+    ) -> None:
+        self.add("host = ()" if self._host.is_empty else "host = objects[-1]")
+        if self._host.has_effects:
+            self.add(self._call(self._host.run_effects, "host"))
+        if self._program.calls_the_user or needs_journal:
+            self.add(f"journal = journal or {self._call(Journal)}")
+            self.add(f"journal.begin({self.constant(self._host)}, host)")
+        # A callback could write to an array that the program is still to read.
+        may_lend = may_lend and not self._program.calls_the_user
+        self.add("try:")
+        parts = (self._buffer(each, may_lend, i in streamed) for i, each in enumerate(arguments))
+        buffers = f"[{', '.join(parts)}]"
+        if streamed:
+            device = arguments[streamed[0]].place
+            assert isinstance(device, runtime.Device)
+            lend = runtime.lender_with_margins({i: arguments[i].type for i in streamed}, device)
+            buffers, self._lends = f"*{self._call(lend, buffers)}", True
+        buffers += ", journal=journal" * self._program.calls_the_user
+        self.add(
+            f" results, = {self._call(self._program.start, buffers)}",
+            f"except {self.constant(runtime.DEVICE_ERRORS)} as error:",
+            f" raise {self._call(runtime.device_failure, 'error')} from None",
+        )
+
+    def _buffer(self, argument: Argument, may_lend: bool, is_streamed: bool) -> str:
+        source, tensor, place, on_device, result = argument
+        if isinstance(source, Slot):
+            return self._call(_checked_uploader(tensor, place), f"host[{source.number}]")
+        array = self._array(argument)
+        if on_device:
+            name = "a" if result is None else f"w{result}"
+            return (
+                f"{name}._storage.buffer if ({name} := {array})._spec.is_whole else {name}._read()"
+            )
+        if isinstance(source, Node) and type(source.obj) is not np.ndarray:  # A scalar, a memmap.
+            array = self._call(np.asarray, array)
+        if isinstance(source, Node) and not source.obj.dtype.isnative:
+            return self._call(runtime.upload, array, self.constant(place))
+        if is_streamed:
+            return array
+        lend = runtime.lender(tensor, place) if may_lend and result is None else None
+        self._lends |= lend is not None
+        return self._call(lend or runtime.uploader(tensor, place), array)
+
+    def write_on_device(self, written: Sequence[Argument]) -> None:
+        """No call comes before the last donated buffer is replaced, so Ctrl-C loses no array."""
+        for *_, i in written:
+            self.add(f"if w{i}._spec.is_whole: w{i}._storage.buffer = results[{i}]")
+        for *_, i in written:
+            self.add(f"if not w{i}._spec.is_whole: w{i}._write(results[{i}])")
+
+    def raise_failure(self) -> None:
+        if self._program.can_fail:
+            self.add(f"failure = {self._call(self._program.failure, 'results')}")
+            if self._program.calls_the_user:
+                self.add("if failure is None and journal.lent: failure = journal.late_change()")
+            self.add("if failure is not None:")
+            self.add(f" {self._call(self._host.undo_effects, 'host')}", " raise failure")
+        elif self._lends:
+            self.add(self._call(runtime.wait_for, "results[0]"))
+
+    def make(self, makers: Sequence[Fresh | Maker], needs_run: bool) -> list[str]:
+        """Returns the names of the leaves."""
+        places = self._program.executable.result_places
+        if needs_run or not all(isinstance(maker, Fresh) for maker in makers):
+            parts = "objects", "host", "results", self.constant(places), "{}", "journal"
+            self.add(f"run = {self._call(Run, *parts)}")
+        for number, maker in enumerate(makers):
+            leaf = f"leaf{number}"
+            if not isinstance(maker, Fresh):
+                self.add(f"{leaf} = {self._call(maker, 'run')}")
+            elif maker.on_device:  # As `Fresh.__call__`, without the calls.
+                spec = self.constant(whole_spec(maker.type, places[maker.index], maker.is_scalar))
+                new, kind = self.constant(object.__new__), self.constant(DeviceArray)
+                self.add(
+                    f"{leaf} = {new}({kind}); {leaf}._storage = s = {self._call(Storage)}",
+                    f"{leaf}._spec = s.spec = {spec}; s.buffer = results[{maker.index}]",
+                )
+            else:
+                download = runtime.downloader(maker.type, places[maker.index])
+                array = self._call(download, f"results[{maker.index}]")
+                self.add(f"{leaf} = {array}{'[()]' * maker.is_scalar}")
+        return [f"leaf{number}" for number in range(len(makers))]
+
+    def write_on_host(self, written: Sequence[Argument]) -> None:
+        # Every result is read before any array changes, so a call that fails changes none.
+        for *_, i in written:
+            self.add(f"new{i} = {self._call(runtime.snapshot, f'results[{i}]')}")
+        for argument in written:
+            new = f"new{argument.result}"
+            if isinstance(argument.source, Group):
+                self.add(self._call(_copy_back, new, self.constant(argument.source), "objects"))
+            else:
+                self.add(self._call(np.copyto, self._array(argument), new))
+
+    def finish(
+        self, outcome: Outcome, names: dict[Node, str], originals: Mapping[Node, Maker]
+    ) -> None:
+        """What `Outcome.apply` does."""
+        names |= {leaf: f"objects[{node.index}]" for leaf, node in outcome.references.items()}
+        unfilled: list[Node] = []
+
+        def items(keys: Sequence[object], nodes: Sequence[Node]) -> str:
+            pairs = zip(map(self.constant, keys), map(name_of, nodes), strict=True)
+            return "{" + ", ".join(f"{key}: {value}" for key, value in pairs) + "}"
+
+        def name_of(node: Node) -> str:
+            if node in names:
+                return names[node]
+            if node.container is None:
+                return self.constant(node.obj)
+            keys, children, kind = list(node.children), list(node.children.values()), type(node.obj)
+            if kind is tuple:
+                made = "(" + "".join(f"{name_of(child)}, " for child in children) + ")"
+            elif kind in (list, dict):
+                made = repr(kind())
+            else:
+                is_whole = isinstance(node.container, Pickled)
+                for child in children * is_whole:  # It may read its parts as it is made.
+                    name_of(child)
+                    fill()
+                given = "{}" if node.is_mutable else items(keys, children)
+                made = self._call(node.container.create, self.constant(node.obj), given)
+            names[node] = f"n{node.index}"
+            self.add(f"{names[node]} = {made}")
+            if node in originals:
+                names[node] = f"m{node.index}"
+                self.add(f"{names[node]} = {self._call(originals[node], 'run')}")
+                self.add(f"if {names[node]} is None: {names[node]} = n{node.index}")
+            unfilled.extend([node] * node.is_mutable)
+            return names[node]
+
+        def fill() -> None:
+            while unfilled:
+                node = unfilled.pop()
+                assert node.container is not None
+                keys, children = list(node.children), list(node.children.values())
+                new = f"n{node.index}"
+                if type(node.obj) is list:
+                    self.add(f"{new} += [{', '.join(map(name_of, children))}]")
+                elif type(node.obj) is dict:
+                    self.add(f"{new} |= {items([key.name for key in keys], children)}")
+                else:
+                    self.add(self._call(node.container.update, new, items(keys, children)))
+
+        returned, *assigned = outcome.graph.root.children.values()
+        result = name_of(returned)
+        changes = [
+            items(list(edit.changed), list(values.children.values()))
+            for edit, values in zip(outcome.edits, assigned, strict=True)
+        ]
+        fill()
+        for (node, _, removed), changed in zip(outcome.edits, changes, strict=True):
+            assert node.container is not None
+            target = f"objects[{node.index}]"
+            self.add(self._call(node.container.update, target, changed, self.constant(removed)))
+        self.add(f"return {result}")
+
+
+def _checked_uploader(tensor: hlo.TensorType, place: Place) -> Callable[[Any], Any]:
+    """For a value of the host program, whose type no guard has seen."""
+    put = runtime.uploader(tensor, place)
+
+    def upload(value: object) -> Any:
+        array = np.asarray(value)
+        if array.dtype != tensor.dtype or array.shape != tensor.shape:
+            given = hlo.TensorType(array.shape, array.dtype)
+            raise Error(f"the executable takes {tensor}, but Python computed {given} for it")
+        return put(array)
+
+    return upload
+
+
+def _copy_back(new: hlo.Array, group: Group, objects: Sequence[Any]) -> None:
+    for index, layout in zip(group.members, group.layouts, strict=True):
+        if objects[index].flags.writeable:
+            np.copyto(objects[index], real_view(new, layout, group.dtype, False))

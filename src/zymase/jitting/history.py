@@ -1,0 +1,104 @@
+"""What differs between one trace of a function and the next."""
+
+import reprlib
+import weakref
+import zlib
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zymase import hlo, runtime
+from zymase.jitting.arrays.device_array import DeviceArray
+from zymase.jitting.capture.call import Call
+from zymase.jitting.program import Program
+from zymase.objects import Absent, Key, Kind, Node, Scope, same_atom
+
+Path = tuple[Key, ...]
+
+
+class _Seen(NamedTuple):
+    description: str
+    number: Any = None
+
+
+class History:
+    def __init__(self) -> None:
+        self._last: dict[Path, _Seen] = {}
+        self._now: dict[Path, _Seen] = {}
+        self._checksums: dict[Path, int] = {}
+        self._changing: set[Path] = set()
+        self._executables: weakref.WeakSet[runtime.Executable] = weakref.WeakSet()
+        self.reason = "it has not been traced"
+
+    def compare(self, call: Call) -> list[Node]:
+        """Note how `call` differs from the last one traced. Returns the leaves that change.
+
+        A trace may call this for each of its attempts, and then calls `note_traced`.
+        """
+        now, reasons, changing = {}, [], []
+        for node in call.graph.nodes:
+            path = node.keys
+            seen = now[path] = _Seen(
+                _describe(node), node.obj if node.kind and not node.has_identity else None
+            )
+            before = self._last.get(path, seen)
+            are_numbers = before.number is not None and seen.number is not None
+            if are_numbers and not same_atom(before.number, seen.number):
+                # One that was already free to change is the least likely cause.
+                reasons.append((path in self._changing, node, before, seen))
+                self._changing.add(path)
+            elif before.description != seen.description:
+                reasons.append((False, node, before, seen))
+            elif path in self._checksums and self._checksums[path] != _checksum(node.obj):
+                self._changing.add(path)
+                reasons.append((False, node, _Seen("its earlier contents"), _Seen("new ones")))
+            if node.kind and path in self._changing:
+                changing.append(node)
+        changes = [
+            f"{call.name_of(node)} changed from {before.description} to {after.description}"
+            for _, node, before, after in sorted(reasons, key=lambda reason: reason[0])
+        ]
+        fallback = "a setting or a captured object changed, or arguments alias in a new way"
+        self.reason = "; ".join(changes[:3]) or (
+            fallback if self._last else "it was the first call"
+        )
+        self._now = now
+        return changing
+
+    def is_new(self, program: Program) -> bool:
+        """Whether no earlier trace came to the same executable."""
+        new = program.executable not in self._executables
+        self._executables.add(program.executable)
+        return new
+
+    def note_traced(self, arrays: Collection[Node]) -> None:
+        """`arrays` are those whose contents the trace used."""
+        self._last = self._now
+        self._checksums = {node.keys: _checksum(node.obj) for node in arrays}
+
+
+def _checksum(array: object) -> int:
+    return zlib.crc32(array.tobytes()) if isinstance(array, np.ndarray) else 0
+
+
+def _describe(node: Node) -> str:
+    x = node.obj
+    if node.kind in (Kind.FOREIGN, Kind.OTHER):
+        return f"a {type(x).__name__}"
+    if isinstance(x, np.ndarray | DeviceArray):
+        text = str(hlo.TensorType(x.shape, x.dtype))
+        if isinstance(x, DeviceArray):
+            return f"{text} on {x._spec.place}"
+        text += "" if x.flags.c_contiguous else f" with strides {x.strides}"
+        return text + ("" if x.flags.writeable else " (read-only)")
+    if isinstance(node.container, Scope):
+        return str(getattr(x, "__qualname__", x.__name__))
+    if node.container is not None:
+        names = [key.name for key in node.children]
+        is_sequence = isinstance(x, list | tuple)
+        return f"a {type(x).__name__} of {len(names) if is_sequence else reprlib.repr(names)}"
+    if x is Absent:
+        return "unset"
+    plain = x is None or isinstance(x, int | float | complex | str | bytes | np.generic | np.dtype)
+    return reprlib.repr(x) if plain else f"a {type(x).__name__}"

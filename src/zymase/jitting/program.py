@@ -1,0 +1,198 @@
+"""Loads the module that the backend prepares, and runs it."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
+
+from zymase import backends, hlo
+from zymase.backends.cpu.costs import WORTH_A_THREAD
+from zymase.errors import Error, located
+from zymase.hlo.abi import NumpyKernel, StreamedArrays
+from zymase.jitting import tuning
+from zymase.passes import effects
+from zymase.runtime import callbacks, process
+from zymase.runtime.buffers import DeviceBuffer, downloader, snapshot, upload
+from zymase.runtime.device import DEVICE_ERRORS, Device, device_failure
+from zymase.runtime.executable import JAXLIB_VERSION, Executable, Origin, UnnamedShardings, load
+from zymase.runtime.launch_order import run_serially
+from zymase.runtime.mesh import Grid, Place, Sharding, whole_on
+from zymase.tracing import Retrace, without_retry
+from zymase.tracing.host import Journal
+
+# Under so many nanoseconds, a program runs on the caller's thread.
+_SHORT_IF_AWAITED = 1e7  # Ctrl-C has to wait for it.
+_SHORT = WORTH_A_THREAD if JAXLIB_VERSION < (0, 11) else 0
+"""A later jaxlib would also make the caller wait for the programs that are ahead of this one."""
+
+
+class Program:
+    """A compiled function.
+
+    Args:
+        donated, expendable, streamable: see `backends.Convention`.
+        is_awaited: whether the caller will wait for the results in any case.
+        arg_places: on a mesh, how each argument is split. By default none is.
+        result_places: on a mesh, how some results must be split. XLA chooses for the others.
+    """
+
+    def __init__(
+        self,
+        function: hlo.Function,
+        device: Device | Grid,
+        *,
+        precision: str | None = None,
+        autotune: bool = False,
+        donated: Mapping[int, int] | None = None,
+        expendable: Collection[int] = (),
+        streamable: Collection[int] = (),
+        is_awaited: bool = False,
+        arg_places: Sequence[Place] | None = None,
+        result_places: Mapping[int, Place] | None = None,
+    ) -> None:
+        backends.check_precision(precision)
+        self._mesh = mesh = device if isinstance(device, Grid) else None
+        target = backends.Target(
+            device.platform, JAXLIB_VERSION, precision, mesh._sizes if mesh else None
+        )
+        if autotune and isinstance(device, Device):
+            target = target._replace(fastest=functools.partial(tuning.fastest, device))
+        self._donated = donated = dict(donated or {})
+        prepared = backends.prepare(
+            function, target, backends.Convention(donated, expendable, streamable)
+        )
+        self.streamed, self.library_calls = prepared.streamed, prepared.library_calls
+        self._whole, self._arg_types, self._sites = (
+            whole_on(device),
+            function.arg_types,
+            prepared.sites,
+        )
+        self._arg_places = list(arg_places or [self._whole] * len(self._arg_types))
+        self.can_fail = bool(self._sites)
+        """Whether it holds a check or a callback."""
+        calls = [site for site in self._sites if site.kind == hlo.CALLBACK]
+        self.calls_back = bool(calls)
+        self.calls_the_user = not all(isinstance(op.host, NumpyKernel) for op in calls)
+        self.host_calls = Counter(
+            op.host.name for op in calls if getattr(op.host, "is_shown", False)
+        )
+        self.is_served = device.platform != "cpu"
+        """Whether callbacks come from other threads, so that the caller must stand by for them."""
+        limit = _SHORT_IF_AWAITED if is_awaited or self.can_fail else _SHORT
+        # PJRT runs an executable that has a callback, even an unused one, on the caller's thread.
+        hooks = (callbacks.dispatch,) if calls or prepared.nanoseconds < limit else ()
+
+        def load_with(results: Mapping[int, Place]) -> tuple[Executable, Origin]:
+            module = self._sharded(prepared.function, mesh, results) if mesh else prepared.function
+            return load(module, device, prepared.options, hooks)
+
+        fixed = {result: self._arg_places[i] for i, result in donated.items()}
+        fixed |= {len(function.result_types): self._whole} if self._sites else {}
+        try:
+            self.executable, self.origin = load_with({**(result_places or {}), **fixed})
+        except UnnamedShardings as unnamed:
+            fixed = {i: place or self._whole for i, place in enumerate(unnamed.places)}
+            self.executable, self.origin = load_with(fixed)
+        if self._sites:
+            self._read_status = downloader(prepared.function.result_types[-1], self._whole)
+        self._execute, self._collect = self.executable.execute, self.executable.collect
+
+    def _sharded(
+        self, function: hlo.Function, grid: Grid, places: Mapping[int, Place]
+    ) -> hlo.Function:
+        def split(place: Place | None) -> hlo.Split | None:
+            return place.split if isinstance(place, Sharding) else None
+
+        args = [split(place) for place in (*self._arg_places, *[self._whole] * self.calls_back)]
+        results = [split(places.get(i)) for i in range(len(function.result_types))]
+        return backends.with_shardings(function, grid._sizes, self._donated, args, results)
+
+    def start(
+        self,
+        args: Sequence[DeviceBuffer],
+        streamed: StreamedArrays | None = None,
+        journal: Journal | None = None,
+    ) -> Iterable[list[Any]]:
+        """An iterable of one list: the results, and after them what `failure` needs.
+
+        The caller vouches for the arguments. Unpacking the iterable starts the program, and may
+        raise `DEVICE_ERRORS`. Python delivers Ctrl-C at calls and loops, but not there, so plain
+        assignments that follow can store the results which took over donated arguments.
+        """
+        started: Iterable[list[Any]]
+        if self.calls_back:
+            is_bound = journal is not None and self._mesh is None
+            run = callbacks.begin(
+                self._sites, streamed or {}, journal or Journal(), is_bound, self._whole
+            )
+            args = [*args, run.buffer]
+            started = map(operator.add, map(self._collect, map(self._execute, (args,))), ([run],))
+            started = callbacks.served(run, started) if is_bound and self.is_served else started
+        else:
+            started = map(self._collect, map(self._execute, (args,)))
+        return (
+            started if self._mesh is None else run_serially(started, self._mesh.platform == "cpu")
+        )
+
+    def failure(self, started: list[Any]) -> BaseException | None:
+        """Wait for a program that `can_fail`, and give the error of a failed check or callback."""
+        run = started.pop() if self.calls_back else None
+        try:
+            status = self._read_status(started.pop())
+        except Exception:
+            callbacks.end(run)
+            raise
+        callbacks.end(run)  # Not after Ctrl-C: the program may still be running.
+        failure = self._failure(status, run)
+        if type(failure) is callbacks.WrongThread:
+            failure = Retrace(None, is_served=True)
+        if self._mesh is not None and self._mesh._spans_processes and failure and run:
+            failure = without_retry(failure)  # The other processes would not come along.
+        return failure if failure is None or run is None else run.journal.ended_by(failure)
+
+    def _failure(self, status: hlo.Array, run: callbacks.Run | None) -> BaseException | None:
+        if not status[0]:
+            return run.error if run else None
+        site = self._sites[status[0] - 1]
+        if site.kind == hlo.CHECK:
+            error: BaseException = site.host(*effects.check_details(site, status))
+            return located(error, site.line)
+        assert run is not None
+        elsewhere = "a callback failed in the process that holds the mesh's first device"
+        return run.error or located(Error(elsewhere), site.line)
+
+    @process.guarded
+    def run(self, args: Sequence[DeviceBuffer]) -> tuple[list[DeviceBuffer], BaseException | None]:
+        """The results, and the error of a failed check or callback.
+
+        A program with no check or callback returns without waiting for its results.
+        """
+        self._check_arguments(args)
+        if self._donated and len(set(map(id, args))) < len(args):
+            args = self._with_shared_donations_copied(args)
+        try:
+            (results,) = self.start(args)
+        except DEVICE_ERRORS as error:
+            raise device_failure(error) from None
+        return results, self.failure(results) if self.can_fail else None
+
+    def _check_arguments(self, args: Sequence[DeviceBuffer]) -> None:
+        """PJRT compares only sizes in bytes, so it would take int32 for float32."""
+        given = [hlo.TensorType(arg.aval.shape, arg.aval.dtype) for arg in args]
+        if given != self._arg_types:
+            expected, found = (list(map(str, types)) for types in (self._arg_types, given))
+            raise Error(f"the executable takes {expected}, not {found}")
+        for position, (arg, place) in enumerate(zip(args, self._arg_places, strict=True)):
+            if arg._sharding is not place._sharding and arg._sharding != place._sharding:
+                raise Error(f"argument {position} of the executable must be on {place}")
+
+    def _with_shared_donations_copied(self, args: Sequence[DeviceBuffer]) -> list[DeviceBuffer]:
+        """PJRT refuses to take over a buffer that is also another argument."""
+        uses = Counter(map(id, args))
+        return [
+            upload(snapshot(arg), place) if i in self._donated and uses[id(arg)] > 1 else arg
+            for i, (arg, place) in enumerate(zip(args, self._arg_places, strict=True))
+        ]

@@ -1,0 +1,60 @@
+"""What `.explain()` says about one executable."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from zymase import hlo, runtime
+from zymase.jitting.program import Program
+
+_ORIGINS = {
+    "compiled": "",
+    "disk": " The executable came from the disk cache.",
+    "memory": " An earlier trace had compiled the same executable.",
+}
+
+
+class Report:
+    def __init__(
+        self,
+        function: hlo.Function,
+        program: Program,
+        device: runtime.Device | runtime.Grid,
+        seconds: Mapping[str, float],
+        decided: Sequence[str] = (),
+    ) -> None:
+        self._decided = decided
+        self._ops = Counter(op.kind.lstrip("@") for op in function.body.walk())
+        self._program, self._device, self._seconds = program, device, seconds
+
+    def __str__(self) -> str:
+        program, executable = self._program, self._program.executable
+        on_mesh = isinstance(self._device, runtime.Grid)
+        memory, flops = executable.memory(), max(executable.cost().get("flops", 0), 0)
+        caveats = ["each loop's body once"] * ("while" in self._ops)
+        caveats += ["no library kernel"] * bool(program.library_calls)
+        counting = f", counting {' and '.join(caveats)}" if caveats else ""
+        lines = [
+            f"Operations: {self._ops.total()} ({_listed(self._ops)}).",
+            f"Work: {flops:,.0f} flops on {'each device of ' * on_mesh}{self._device}{counting}.",
+            f"Memory in bytes{', on each device' * on_mesh}: "
+            f"{memory.argument_size_in_bytes:,} arguments, "
+            f"{memory.output_size_in_bytes:,} results ({memory.alias_size_in_bytes:,} in place), "
+            f"{memory.temp_size_in_bytes:,} temporary.",
+        ]
+        if program.library_calls:
+            lines.append(f"Library kernels: {_listed(program.library_calls)}.")
+        if program.host_calls:
+            lines.append(f"Host calls: {_listed(program.host_calls)}.")
+        lines += [f"Decided by Python: {place}" for place in self._decided]
+        if on_mesh:
+            lines.append(f"Collectives: {_listed(executable.collectives())}.")
+        if program.can_fail:
+            lines.append("Each call waits for its result, because of a check or a callback.")
+        stages = ", ".join(f"{name} {time * 1e3:,.1f}" for name, time in self._seconds.items())
+        total = sum(self._seconds.values()) * 1e3
+        lines.append(f"Compile time: {total:,.1f} ms ({stages}).{_ORIGINS[program.origin]}")
+        return "\n".join(lines)
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {kind}" for kind, count in counts.most_common()) or "none"

@@ -1,0 +1,149 @@
+"""One trace of a compiled function: when it holds, and how to run it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from zymase import hlo, runtime
+from zymase.hlo.rewrite import without_unused_arguments
+from zymase.jitting.arrays.device_array import DeviceArray
+from zymase.jitting.capture import threads
+from zymase.jitting.capture.overlap import Group, overlapping
+from zymase.jitting.capture.recording import Input, Recording
+from zymase.jitting.execution import guards
+from zymase.jitting.execution.outputs import Outputs
+from zymase.jitting.execution.runner import Argument, Runner, runner
+from zymase.jitting.program import Program
+from zymase.jitting.report import Report
+from zymase.objects import Kind, Node, kind_of
+from zymase.passes.simplify import simplify
+from zymase.tracing import Retrace
+from zymase.tracing.host import HostCalls
+from zymase.tracing.regions import LastResort
+
+
+class Specialization:
+    """Made while the recording's trace is open. `compile` must follow."""
+
+    match: guards.Matcher
+    """If this trace holds for a call, what `run` takes."""
+    run: Runner
+
+    def __init__(self, recording: Recording) -> None:
+        self._options = options = recording.options
+        self._device = recording.call.device(options.device)
+        self._whole = runtime.whole_on(self._device)
+        outputs = Outputs(recording, self._whole)
+        written = recording.written
+        values = outputs.values + [given.buffer.read() for given in written]
+        self._host = recording.trace.host
+        calls = HostCalls.current()
+        self.knowledge, self.assumed, self.warnings = (
+            calls.knowledge.lasting,
+            calls.assumed,
+            calls.warnings,
+        )
+        self._decided = [f"the {x.kind} at {x.line}" for x in LastResort.current().counts]
+        self.error = recording.error
+        self._host_inputs = [node.index for node in recording.host_inputs]
+
+        results = {given.value: i for i, given in enumerate(written, len(outputs.values))}
+        arguments = {
+            given.value: self._argument(given, recording.call.objects, results.get(given.value))
+            for given in recording.inputs
+        }
+        for value, slot in self._host.arguments.items():
+            arguments[value] = Argument(slot, value.type, self._whole, False, None)
+        self._uncompiled = recording.trace.builder.finish(values), arguments, outputs
+
+        leaves = recording.call.graph.leaves
+        self._arrays = [
+            n.index for n in leaves if n.has_identity and kind_of(n.obj) in Kind.ARRAY | Kind.DEVICE
+        ]
+        compared = [given for given in recording.inputs if given.buffer.compared]
+        self._written = {i for given in written + compared for i in _members(given)}
+        # A write may vanish once its group is one buffer, and the group must not vanish with it.
+        self._written.update(*(group.members for group in recording.plan.groups))
+        self._groups = recording.plan.groups
+        if self._written:
+            groups = overlapping(recording.call.objects, self._arrays, self._written)
+            if groups != self._groups:
+                raise Retrace(recording.plan, groups=groups)
+        self.observed = {
+            given.source: given.source.obj.tobytes()
+            for given in recording.inputs
+            if given.buffer.observed and isinstance(given.source, Node)
+        }
+        """The captured arrays whose contents the trace used, with those contents."""
+
+    def _argument(self, given: Input, objects: Sequence[object], result: int | None) -> Argument:
+        source = given.source
+        array = source.memory(objects) if isinstance(source, Group) else source.obj
+        on_device = type(array) is DeviceArray
+        place = array._spec.place if on_device else self._whole
+        return Argument(source, given.value.type, place, on_device, result)
+
+    def compile(self, recording: Recording, seconds: dict[str, float]) -> None:
+        """`seconds` is where the stages note their times."""
+        traced, arguments, outputs = self._uncompiled
+        del self._uncompiled  # Keep neither the modules nor the objects of this first call alive.
+        every = [arguments[value] for value in traced.body.args]
+        keep = [argument.result is not None for argument in every]
+        function, kept = without_unused_arguments(simplify(hlo.verify(traced, "tracing")), keep)
+        used = [every[position] for position in kept]
+        waits = outputs.for_host or any(a.result is not None and not a.on_device for a in used)
+        self.program = Program(
+            function,
+            self._device,
+            precision=self._options.precision,
+            autotune=self._options.autotune,
+            donated={i: arg.result for i, arg in enumerate(used) if arg.result is not None},
+            expendable={i for i, arg in enumerate(used) if not arg.on_device},  # It is a copy.
+            streamable=[i for i, arg in enumerate(used) if waits and arg.is_lendable],
+            is_awaited=bool(waits),
+            arg_places=[arg.place for arg in used],
+            result_places=dict.fromkeys(outputs.for_host, self._whole),
+        )
+        self.report = Report(function, self.program, self._device, seconds, self._decided)
+        self.run = runner(
+            self.program,
+            used,
+            outputs.makers,
+            recording.outcome,
+            self._host,
+            not waits,
+            recording.locked,
+            outputs.originals,
+        )
+        needed = [*recording.host_inputs, *(a.source for a in used if isinstance(a.source, Node))]
+        needed += [recording.call.graph.nodes[i] for i in self._arrays if self._written]
+        needed += [
+            *recording.merged_callers,
+            *recording.outcome.references.values(),
+            *(e.node for e in recording.outcome.edits),
+        ]
+        with threads.LOCK:  # Another thread's trace swaps the code of the functions that it runs.
+            self.match = guards.matcher(
+                recording.call.graph,
+                recording.stand_ins,
+                self.observed,
+                guards.Read(
+                    needed,
+                    recording.attributes,
+                    recording.reader.keys,
+                    recording.reader.constants,
+                    recording.float_errors,
+                ),
+                guards.Overlaps(self._arrays, self._written, self._groups),
+                None if self._host.is_empty else (self._host.evaluate, self._host_inputs),
+            )
+        self._host.seal()
+
+    def with_host_values(self, objects: list[Any]) -> list[Any]:
+        """What `run` takes, for the call that was traced."""
+        values = self._host.evaluate([objects[index] for index in self._host_inputs])
+        assert values is not None
+        return [*objects, values]
+
+
+def _members(given: Input) -> Sequence[int]:
+    return [given.source.index] if isinstance(given.source, Node) else given.source.members

@@ -1,0 +1,154 @@
+"""Slices whose bounds are traced.
+
+A shape must be fixed, so `x[i:j]` is a view only if `j - i` is a constant, which we find by
+writing both bounds as sums. It becomes a dynamic slice of that length, with a run-time check that
+NumPy would not have cut it short at an end. Any other traced slice gives a ragged array.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from zymase import hlo
+from zymase.analysis.affine import as_affine
+from zymase.errors import TraceError
+from zymase.hlo import Value
+from zymase.numpy_ops.common.counters import keep_at_most, range_of
+from zymase.numpy_ops.common.dummies import zero_like
+from zymase.tracing import (
+    HostNumber,
+    RolledLoops,
+    TracedArray,
+    check,
+    current_trace,
+    is_unknown,
+    replace_stand_ins,
+    static,
+    value_of,
+)
+from zymase.tracing.arrays.annotations import Operand
+from zymase.tracing.arrays.host_numbers import host_result
+from zymase.tracing.arrays.scalars import is_weak
+from zymase.tracing.arrays.views import DynamicSlice, Slice, Step
+
+
+class Span(NamedTuple):
+    """`length` positions along an axis, `step` apart."""
+
+    lowest: Value | int
+    length: int
+    step: int = 1
+
+    @property
+    def reach(self) -> int:
+        return self.length and (self.length - 1) * abs(self.step) + 1
+
+
+def steps_to(spans: Sequence[Span]) -> list[Step]:
+    """The views that take one span of each axis."""
+    if not any(isinstance(span.lowest, Value) for span in spans):
+        blocks = [range(span.lowest, span.lowest + span.reach) for span in spans]  # type: ignore[arg-type]
+        return [Slice(tuple(b[:: span.step] for b, span in zip(blocks, spans, strict=True)))]
+    block = DynamicSlice([span.lowest for span in spans], tuple(span.reach for span in spans))
+    return [block, *steps_to([span._replace(lowest=0) for span in spans])]
+
+
+def step_of(entry: slice) -> int:
+    """The step of a slice, whose bounds NumPy must accept."""
+    start, stop = replace_stand_ins((entry.start, entry.stop), zero_like)
+    return slice(start, stop, static(entry.step, "the step of a slice")).indices(0)[2]
+
+
+def span_of(entry: slice, size: int) -> Span:
+    """What a slice takes from an axis of this size. Its length must not depend on traced values."""
+    step = step_of(entry)
+    if is_unknown(entry.start) or is_unknown(entry.stop):
+        return _span_on_device(entry, size, step)
+
+    def ascending(start: int | None, stop: int | None) -> range:
+        return range(size)[start:stop:step][:: 1 if step > 0 else -1]
+
+    # Only the length is pinned, so an offset that changes from call to call needs no new trace.
+    bounds = [b if type(b) is HostNumber else static(b) for b in (entry.start, entry.stop)]
+    length = host_result(lambda *bounds: len(ascending(*bounds)), bounds, pinned=True)
+    if not length:
+        return Span(0, 0)
+    is_fixed = type(entry.start) is not HostNumber
+    lowest = host_result(lambda *bounds: ascending(*bounds).start, bounds, pinned=is_fixed)
+    return Span(value_of(lowest, hlo.INDEX) if type(lowest) is HostNumber else lowest, length, step)
+
+
+def _span_on_device(entry: slice, size: int, step: int) -> Span:
+    length = fixed_length(entry, size)
+    if length is None:
+        raise TraceError("the length of this slice is traced. Write it as `x[i:i + n]`.")
+    if step > 0:  # NumPy cuts a slice short at the ends, as for the last of some blocks.
+        start, reach = _bound(entry.start), Span(0, length, step).reach
+        keep_at_most(as_affine((start, 1)), size - reach)
+        if (stops := range_of(_bound(entry.stop))) and stops.high > 0:
+            keep_at_most(as_affine((start, -1)), 0)
+    first, count = clipped(entry, hlo.constant(size, hlo.INDEX))
+    loops = RolledLoops.current()
+    if loops.open and not current_trace().checks and is_weak(entry.start):
+        starts = range_of(_bound(entry.start))
+        if starts is None or starts.high == hlo.highest(hlo.INDEX):
+            raise TraceError("without checks, nothing would notice a slice that is cut short")
+    blame = loops.blame if loops.open else lambda error: error
+
+    def error(start: int, stop: int, found: int) -> BaseException:
+        message = (
+            f"the slice {start}:{stop} takes {found} elements from an axis of size {size}, but "
+            f"was compiled for {length}. Keep a slice with traced bounds inside its array."
+        )
+        return blame(IndexError(message))
+
+    check(hlo.ne(count, length), error, _bound(entry.start), _bound(entry.stop), count)
+    reach = Span(0, length, step).reach
+    lowest = first if step > 0 else size - reach - first
+    return Span(hlo.clamp(0, lowest, size - reach), length, step)
+
+
+def _bound(bound: Any) -> Value:
+    if isinstance(bound, TracedArray):
+        return value_of(bound, hlo.INDEX)
+    limit = hlo.highest(hlo.INDEX) // 2  # Python takes any integer.
+    return hlo.constant(max(-limit, min(operator.index(bound), limit)), hlo.INDEX)
+
+
+def clipped(entry: slice, size: Value) -> tuple[Value, Value]:
+    """Where a slice starts, from the far end if it runs backwards, and how much it takes."""
+    step = step_of(entry)
+
+    def distance(bound: Operand | None, default: Value) -> Value:
+        if bound is None:
+            return default
+        given = _bound(bound)
+        position = hlo.select(given < 0, given + size, given)
+        return hlo.clamp(0, position if step > 0 else size - 1 - position, size)
+
+    first, end = distance(entry.start, hlo.zeros_like(size)), distance(entry.stop, size)
+    covered = hlo.maximum(end - first, 0)
+    return first, covered if abs(step) == 1 else (covered + (abs(step) - 1)) / abs(step)
+
+
+def has_traced_length(entry: slice, size: int) -> bool:
+    is_traced = is_unknown(entry.start) or is_unknown(entry.stop)
+    return is_traced and fixed_length(entry, size) is None
+
+
+def fixed_length(entry: slice, size: int) -> int | None:
+    """The length of a slice that lies within its axis, if its bounds differ by a constant."""
+    step = step_of(entry)
+    if entry.start is None or entry.stop is None:
+        return None
+    distance = fixed_distance(entry.start, entry.stop)
+    length = None if distance is None else len(range(0, distance, step))
+    return None if length is None or Span(0, length, step).reach > size else length
+
+
+def fixed_distance(start: Operand, stop: Operand) -> int | None:
+    """`stop - start` for two integers, if it is a constant."""
+    distance = as_affine((_bound(stop), 1), (_bound(start), -1))
+    return None if distance.factors else int(distance.constant)

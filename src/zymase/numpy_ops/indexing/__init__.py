@@ -1,0 +1,1 @@
+"""`x[key]`, and the functions that read or write by indices, masks or conditions."""

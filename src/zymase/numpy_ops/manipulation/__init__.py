@@ -1,0 +1,1 @@
+"""Functions that copy, cast, reshape, join or iterate over arrays."""

@@ -1,0 +1,1 @@
+"""Rules of the ops that hold other code: branches, loops, calls and composites."""

@@ -1,0 +1,304 @@
+"""`scipy.linalg`. Each public function here implements SciPy's of that name.
+
+SciPy may overwrite an argument on request, but need not, so `overwrite_*` changes nothing. Nor do
+the choices of driver and workspace.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from zymase import hlo
+from zymase.errors import UnsupportedError
+from zymase.hlo import Value
+from zymase.hlo.composites import factorizations
+from zymase.hlo.composites import matrices as mx
+from zymase.hlo.composites.exponential import exponential
+from zymase.hlo.composites.kernels import TRANSPOSES
+from zymase.numpy_ops.linalg.solves import checked_cholesky, fail_where
+from zymase.tracing import as_array, check, result_type, static, value_of, wrap
+from zymase.tracing.arrays.annotations import AnyArray, Axes, Operand
+
+_STRUCTURES = {"gen": "general", "sym": "symmetric", "her": "hermitian", "pos": "positive definite"}
+
+
+def _floats(check_finite: bool, *arrays: Operand) -> list[Any]:
+    """The arrays in their common precision."""
+    dtype = result_type(*arrays, np.float32(0))
+    values = [value_of(x, dtype) for x in arrays]
+    for x in values if static(check_finite) else ():
+        check(mx.not_finite(x), lambda: ValueError("array must not contain infs or NaNs"))
+    return list(map(wrap, values))
+
+
+def _square(check_finite: bool, a: Operand, *others: Operand) -> list[Any]:
+    a, *rest = _floats(check_finite, a, *others)
+    a = np.atleast_2d(a)
+    if a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"expected a square matrix, got shape {a.shape}")
+    return [a, *rest]
+
+
+def _solved(method: Callable[[Value, Value], Value], a: AnyArray, b: AnyArray) -> Any:
+    """`method` gets stacks of matrices of one shape."""
+    columns = b.reshape(b.size, 1) if b.ndim < 2 else b
+    if columns.shape[-2] != a.shape[-1]:
+        raise ValueError(f"the shapes {a.shape} and {b.shape} are incompatible")
+    stack = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
+    x = method(*(hlo.broadcast_to(value_of(y), stack + y.shape[-2:]) for y in (a, columns)))
+    return wrap(hlo.reshape(x, x.shape[:-1]) if b.ndim < 2 else x)
+
+
+def _transpose(trans: int | str) -> str:
+    trans = static(trans)
+    if (how := TRANSPOSES.get("NTC"[trans] if trans in (0, 1, 2) else trans)) is None:
+        raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
+    return how
+
+
+def _as_assumed(a: AnyArray, assume_a: Any, lower: bool) -> Any:
+    """The matrix that SciPy reads out of `a`."""
+    kind, lower = _STRUCTURES.get(assume_a, assume_a), bool(static(lower))
+    if kind in (None, "general", "banded"):
+        return a
+    if kind == "symmetric":
+        return np.tril(a) + np.tril(a, -1).mT if lower else np.triu(a) + np.triu(a, 1).mT
+    if kind in ("hermitian", "positive definite"):
+        if kind == "positive definite":
+            checked_cholesky(hlo.stop_gradient(value_of(a)), lower=lower)
+        return wrap(mx.hermitian(value_of(a), lower=lower))
+    n = a.shape[-1]
+    bands = {"diagonal": (0, 0), "tridiagonal": (1, 1), "upper triangular": (0, n)}
+    bands["lower triangular"] = (n, 0)
+    if kind not in bands:
+        raise ValueError(f"{assume_a} is not a recognized matrix structure")
+    return np.triu(np.tril(a, bands[kind][1]), -bands[kind][0])
+
+
+def solve(
+    a: Operand,
+    b: Operand,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    assume_a: str | None = None,
+    transposed: bool = False,
+) -> Any:
+    a, b = _square(check_finite, a, b)
+    a = _as_assumed(a, assume_a, lower)
+    return np.linalg.solve(a.mT if static(transposed) else a, np.atleast_1d(b))
+
+
+def solve_banded(
+    l_and_u: tuple[int, int],
+    ab: Operand,
+    b: Operand,
+    overwrite_ab: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    (below, above), (ab, b) = static(l_and_u), _floats(check_finite, ab, b)
+    if ab.ndim < 2 or ab.shape[-2] != below + above + 1:
+        raise ValueError(f"l + u + 1 = {below + above + 1} diagonals do not fit {ab.shape}")
+    n = ab.shape[-1]
+    offsets = wrap(hlo.iota((n, n), 1) - hlo.iota((n, n), 0))
+    bands = (np.where(offsets == above - k, ab[..., k, None, :], 0) for k in range(ab.shape[-2]))
+    return np.linalg.solve(sum(bands), b)
+
+
+def solve_triangular(
+    a: Operand,
+    b: Operand,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    a, b = _square(check_finite, a, b)
+    how, lower, unit = _transpose(trans), bool(static(lower)), bool(static(unit_diagonal))
+    if not unit:
+        fail_where(hlo.eq(mx.diagonal(value_of(a)), 0), "singular matrix")
+    solver = partial(hlo.triangular_solve, lower=lower, unit_diagonal=unit, transpose_a=how)
+    return _solved(solver, a, b)
+
+
+def cholesky(
+    a: Operand, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    (a,) = _square(check_finite, a)
+    return wrap(checked_cholesky(value_of(a), lower=bool(static(lower))))
+
+
+def cho_factor(
+    a: Operand, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Any:
+    return cholesky(a, lower, overwrite_a, check_finite), lower
+
+
+def cho_solve(
+    c_and_lower: tuple[Operand, bool],
+    b: Operand,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    lower = bool(static(c_and_lower[1]))
+
+    def twice(factor: Value, x: Value) -> Value:
+        for how in ("NO_TRANSPOSE", "ADJOINT")[:: 1 if lower else -1]:
+            x = hlo.triangular_solve(factor, x, lower=lower, transpose_a=how)
+        return x
+
+    return _solved(twice, *_square(check_finite, c_and_lower[0], b))
+
+
+def lu_factor(a: Operand, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    (a,) = _floats(check_finite, a)
+    if a.ndim < 2:
+        raise ValueError(f"expected a matrix, got shape {a.shape}")
+    return tuple(map(wrap, factorizations.lu(value_of(a))))
+
+
+def lu_solve(
+    lu_and_piv: tuple[Operand, Operand],
+    b: Operand,
+    trans: int | str = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    how = _transpose(trans)
+
+    def substitute(packed: Value, x: Value) -> Value:
+        pivots = hlo.broadcast_to(value_of(lu_and_piv[1], mx.PIVOT), packed.shape[:-1])
+        (order,) = factorizations.permutation(pivots, size=packed.shape[-1])
+        is_plain = how == "NO_TRANSPOSE"
+        x = mx.take_rows(x, order) if is_plain else x
+        for lower in (is_plain, not is_plain):
+            x = hlo.triangular_solve(packed, x, lower=lower, unit_diagonal=lower, transpose_a=how)
+        return x if is_plain else mx.take_rows(x, mx.sorted_with_order(order)[1])
+
+    return _solved(substitute, *_square(check_finite, lu_and_piv[0], b))
+
+
+def inv(
+    a: Operand,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    assume_a: str | None = None,
+    lower: bool = False,
+) -> Any:
+    (a,) = _square(check_finite, a)
+    return np.linalg.inv(_as_assumed(a, assume_a, lower))
+
+
+def det(a: Operand, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    (a,) = _square(check_finite, a)
+    return np.linalg.det(a.astype(np.promote_types(a.dtype, float)))
+
+
+def expm(A: Operand) -> Any:
+    (a,) = _square(False, A)
+    return wrap(hlo.convert(exponential(value_of(a, np.promote_types(a.dtype, float))), a.dtype))
+
+
+def eigh(
+    a: Operand,
+    b: Operand | None = None,
+    *,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+    subset_by_index: Sequence[int] | None = None,
+    driver: str | None = None,
+) -> Any:
+    a, *metric = _square(check_finite, a, *([] if b is None else [b]))
+    a = _as_assumed(a, "hermitian", lower)
+    if metric:
+        root = np.linalg.cholesky(_as_assumed(metric[0], "hermitian", lower))
+        a = solve_triangular(root, solve_triangular(root, a, lower=True).conj().mT, lower=True)
+    first, last = (0, a.shape[-1] - 1) if subset_by_index is None else static(subset_by_index)
+    if subset_by_index is not None and not 0 <= first <= last < a.shape[-1]:
+        raise ValueError(f"subset_by_index must lie in [0, {a.shape[-1] - 1}] and ascend")
+    if static(eigvals_only):
+        return np.linalg.eigvalsh(a)[..., first : last + 1]
+    values, vectors = (x[..., first : last + 1] for x in np.linalg.eigh(a))
+    return values, solve_triangular(root, vectors, "C", lower=True) if metric else vectors
+
+
+def svd(
+    a: Operand,
+    full_matrices: bool = True,
+    compute_uv: Any = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    result = np.linalg.svd(_floats(check_finite, a)[0], full_matrices, compute_uv)
+    return tuple(result) if static(compute_uv) else result
+
+
+def svdvals(a: Operand, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    return svd(a, compute_uv=False, check_finite=check_finite)
+
+
+def qr(
+    a: Operand,
+    overwrite_a: bool = False,
+    lwork: int | None = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    if static(pivoting) or mode == "raw":
+        raise UnsupportedError("scipy.linalg.qr cannot pivot traced values, or give its raw form")
+    if mode not in ("full", "qr", "r", "economic"):
+        raise ValueError(f"mode must be 'full', 'r', 'economic' or 'raw', not {mode!r}")
+    (a,) = _floats(check_finite, a)
+    q, r = np.linalg.qr(a, "reduced" if mode == "economic" else "complete")
+    return (r,) if mode == "r" else (q, r)
+
+
+def pinv(a: Operand, *, rtol: Any = None, check_finite: bool = True) -> Any:
+    return np.linalg.pinv(_floats(check_finite, a)[0], rtol=rtol)
+
+
+def norm(
+    a: Operand,
+    ord: Any = None,
+    axis: Axes = None,
+    keepdims: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    _floats(check_finite, a)
+    return np.linalg.norm(as_array(a), ord, axis, keepdims)
+
+
+def block_diag(*arrs: Operand) -> Any:
+    blocks = [np.atleast_2d(as_array(x)) for x in arrs]
+    stack = np.broadcast_shapes(*(x.shape[:-2] for x in blocks))
+    width, start, rows = sum(x.shape[-1] for x in blocks), 0, []
+    for x in blocks:
+        widths = [*[(0, 0)] * (len(stack) + 1), (start, width - start - x.shape[-1])]
+        rows.append(np.pad(np.broadcast_to(x, stack + x.shape[-2:]), widths))
+        start += x.shape[-1]
+    return np.concatenate(rows, -2)
+
+
+def _vector(x: Operand) -> Any:
+    x = as_array(x)
+    if x.ndim > 1:
+        raise UnsupportedError("this function takes one traced vector at a time. Use zymase.vmap.")
+    return x.ravel()
+
+
+def toeplitz(c: Operand, r: Operand | None = None) -> Any:
+    column = _vector(c)
+    row = column.conj() if r is None else _vector(r)
+    diagonals = np.concatenate([column[::-1], row[1:]])
+    return diagonals[np.arange(len(column))[::-1, None] + np.arange(len(row))]

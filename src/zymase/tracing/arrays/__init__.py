@@ -1,0 +1,1 @@
+"""The stand-ins for arrays and numbers, and the views that share their memory."""

@@ -1,0 +1,62 @@
+"""Short work stays on the caller's thread, and long work leaves it."""
+
+import math
+import os
+
+import numpy as np
+import pytest
+
+import zymase as zy
+from zymase import backends
+from zymase.backends.cpu.costs import duration
+from zymase.runtime.executable import JAXLIB_VERSION
+
+pytestmark = pytest.mark.cpu_only
+
+
+def smooth(u, steps):
+    for _ in range(steps):
+        u[1:-1] = 0.5 * (u[2:] + u[:-2])
+    return u
+
+
+def settle(u):
+    while u.max() > 1:
+        u = u / 2
+    return u
+
+
+def estimate(f, *args):
+    function = zy.compile(f).lower(*args)._function
+    return duration(backends.lower(function, backends.Target("cpu", (0, 10, 2))).body)
+
+
+def test_an_estimate_follows_the_count_of_a_loop():
+    short, long = (estimate(smooth, np.ones(1000), steps) for steps in (1000, 100_000))
+    assert long / short == pytest.approx(100, rel=0.05)
+    assert estimate(settle, np.ones(3)) == math.inf
+
+
+@pytest.mark.skipif(JAXLIB_VERSION >= (0, 11), reason="it would wait for earlier calls")
+def test_a_short_call_has_run_when_it_returns():
+    f, x = zy.compile(lambda x: np.tanh(x @ x).sum(0)), zy.to_device(np.eye(64), "cpu")
+    x.block_until_ready()
+    assert all(f(x)._storage.buffer.is_ready() for _ in range(200))
+
+
+def test_a_short_call_does_not_wait_for_a_long_one():
+    long, short = zy.compile(lambda u: smooth(u + 0, 20_000)), zy.compile(lambda u: u[:2000].sum())
+    u = zy.to_device(np.ones(100_000), "cpu")
+    short(u)
+    total = short(long(u))
+    assert not total._storage.buffer.is_ready()
+    assert float(total) == 2000
+
+
+@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
+@pytest.mark.parametrize(("size", "is_split"), [(100_000, False), (4_000_000, True)])
+def test_only_a_long_pass_is_split_between_threads(size, is_split):
+    compiled = zy.compile(lambda u: smooth(u, 100), device="cpu")
+    compiled.precompile(np.ones(size))
+    text = compiled._specializations[0].program.executable.text()
+    assert ('"outer_dimension_partitions":["' in text) == is_split

@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+import zymase as zy
+
+pytestmark = pytest.mark.cpu_only
+
+
+def step(first, second, x):
+    def loss(first, second):
+        return np.sum(np.tanh(x @ first) @ second @ second)
+
+    slopes = zy.grad(loss, (0, 1))(first, second)
+    first -= 0.01 * slopes[0]
+    second -= 0.01 * slopes[1]
+
+
+def test_large_weights_are_updated_without_a_copy():
+    rng = np.random.default_rng(0)
+    first, second, x = (rng.normal(size=s) / 20 for s in [(8, 400), (400, 400), (4, 8)])
+    arrays, compiled = zy.to_device((first, second, x), "cpu"), zy.compile(step)
+    compiled(*arrays)
+
+    hidden, ones = np.tanh(x @ first), np.ones((4, 400))
+    back = ones @ second.T
+    first -= 0.01 * x.T @ (back @ second.T * (1 - hidden**2))
+    second -= 0.01 * (hidden.T @ back + (hidden @ second).T @ ones)
+    for found, expected in zip(arrays, (first, second, x), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-14)
+    text = compiled._specializations[0].program.executable.text()
+    assert not [line for line in text.splitlines() if "[400,400]" in line and " copy(%Arg" in line]
+
+
+def test_a_step_with_large_weights_may_hold_a_check():
+    def indexed(first, second, x, rows):
+        step(first, second, x[rows])
+
+    rng, rows = np.random.default_rng(0), np.array([3, 0])
+    first, second, x = (rng.normal(size=s) / 20 for s in [(8, 400), (400, 400), (4, 8)])
+    arrays, compiled = zy.to_device((first, second, x), "cpu"), zy.compile(indexed)
+    with pytest.raises(IndexError, match="index 4 "):
+        compiled(*arrays, rows + 1)
+    np.testing.assert_array_equal(arrays[1], second)
+
+    compiled(*arrays, rows)
+    hidden, ones = np.tanh(x[rows] @ first), np.ones((2, 400))
+    slope = hidden.T @ ones @ second.T + (hidden @ second).T @ ones
+    np.testing.assert_allclose(arrays[1], second - 0.01 * slope, rtol=1e-10, atol=1e-14)

@@ -1,0 +1,1 @@
+"""Builds, runs and checks modules below the tracer."""

@@ -1,0 +1,1 @@
+"""Seeded random programs, and functions written for other libraries."""
