@@ -8,6 +8,7 @@ import pytest
 from support.agreement import agrees, is_left_to_python
 
 import zymase as zy
+from zymase.frontend.rewrite import grammar
 
 SOURCE = """
 def f(x):
@@ -127,3 +128,13 @@ def test_lazy_imports_frozen_dicts_and_unpacking(tmp_path, monkeypatch):
     sys.modules["settings_of_a_test"].SCALE = 3
     f.__globals__["TABLE"]["weights"][0] = 0
     assert compiled(x).tolist() == [0, 18]
+
+
+@pytest.mark.parametrize("unknown", ["NamedExpr", "ifs"])
+def test_syntax_of_a_later_python_is_refused(unknown, monkeypatch):
+    def f(x):
+        return [y for i in range(3) if (y := x + i) is not None]
+
+    monkeypatch.setattr(grammar, "KNOWN", grammar.KNOWN - {unknown})
+    with pytest.raises(zy.UnsupportedError, match=f"(?s){unknown}.*test_source.py"):
+        zy.jit(f)(np.ones(2))

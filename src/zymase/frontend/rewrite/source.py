@@ -16,6 +16,7 @@ import warnings
 from collections.abc import Hashable, Iterator
 from typing import Any
 
+from zymase.frontend.rewrite.grammar import refuse_unknown_syntax
 from zymase.frontend.rewrite.intrinsics import INTRINSICS
 from zymase.frontend.rewrite.statements import rewritten
 from zymase.frontend.rewrite.trees import INTRINSICS_MARK, copied
@@ -106,6 +107,7 @@ def _converted_code(code: types.CodeType, file: str) -> types.CodeType | None:
                 # pytest rewrites asserts, so there the bytecode proves nothing.
                 plain = _compiled(copied(node), class_name, code)
                 if _fingerprint(plain) == _fingerprint(code) or _has_pytest_asserts(code):
+                    refuse_unknown_syntax(node, file)
                     node = rewritten(copied(node), code.co_freevars)
                     new = _compiled(node, class_name, code)
                     return _linked(new) if new.co_freevars == code.co_freevars else None
