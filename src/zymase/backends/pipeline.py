@@ -22,7 +22,7 @@ from zymase.backends.cpu import (
     sums,
     updates,
 )
-from zymase.backends.cpu.loops import hoisting, ordering, small_loops, small_steps
+from zymase.backends.cpu.loops import hoisting, ordering, small_loops, small_steps, watching
 from zymase.backends.cpu.masks import rewrites, selects
 from zymase.backends.cpu.windows import convolution, pooling
 from zymase.backends.fusion import LAYOUT_CONSTRAINT
@@ -73,6 +73,8 @@ class Prepared(NamedTuple):
     streamed: Sequence[int]
     sites: Sequence[Op]
     """The checks and callbacks. With any, the status is one more result."""
+    is_watched: bool
+    """Whether Ctrl-C can stop its loops. If so, the log of signals is one more argument."""
     library_calls: Counter[str]
     nanoseconds: float
     """A rough time for one run, or infinity."""
@@ -81,7 +83,7 @@ class Prepared(NamedTuple):
 def prepare(function: Function, target: Target, convention: Convention) -> Prepared:
     """On a mesh, `with_shardings` must follow."""
     donated, expendable, streamable = convention
-    streamed, nanoseconds = [], math.inf
+    streamed, nanoseconds, is_watched = [], math.inf, False
     with hlo.stage("lowering", function):
         if target.is_one_cpu:
             streamed = streaming.streamed_arguments(function, streamable)
@@ -92,6 +94,8 @@ def prepare(function: Function, target: Target, convention: Convention) -> Prepa
         if target.is_one_cpu:
             nanoseconds = costs.duration(function.body)
             function = updates.with_updates_last(function, donated)
+            if is_watched := watching.has_long_loop(function.body):
+                function = watching.with_loops_watched(function)
         if sites := effects.effect_sites(function):
             restored = {i: result for i, result in donated.items() if i not in expendable}
             unstopped = loops_that_run_out(function) if target.platform == "gpu" else ()
@@ -101,7 +105,7 @@ def prepare(function: Function, target: Target, convention: Convention) -> Prepa
             function = small_loops.with_loops_as_kernels(function)
         if donated and target.mesh is None:
             function = effects.with_donations(function, donated)
-    return Prepared(function, chosen, streamed, sites, library_calls, nanoseconds)
+    return Prepared(function, chosen, streamed, sites, is_watched, library_calls, nanoseconds)
 
 
 def lower(function: Function, target: Target) -> Function:

@@ -4,12 +4,16 @@ import abc
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from zymase.hlo.types import Array, TensorType
 
 ALIGNMENT = 64
 """XLA:CPU takes only memory whose address is a multiple of this."""
 BACKEND_SWITCH = "xla_backend_extra_options"
 """An option whose value is a tuple of switches. Those that start with a dash go to LLVM."""
+SIGNAL_LOG = TensorType((4096,), np.dtype(np.uint8))
+"""The numbers of the signals that have come during a run, and then zeros."""
 StreamedArrays = Mapping[int, Array]
 """The arguments that the program reads in the caller's memory, by position."""
 

@@ -14,7 +14,7 @@ from zymase.errors import Error, located
 from zymase.hlo.abi import NumpyKernel, StreamedArrays
 from zymase.jitting import tuning
 from zymase.passes import effects
-from zymase.runtime import callbacks, process
+from zymase.runtime import callbacks, interrupts, process
 from zymase.runtime.buffers import DeviceBuffer, downloader, snapshot, upload
 from zymase.runtime.device import DEVICE_ERRORS, Device, device_failure
 from zymase.runtime.executable import JAXLIB_VERSION, Executable, Origin, UnnamedShardings, load
@@ -74,7 +74,8 @@ class Program:
         self.can_fail = bool(self._sites)
         """Whether it holds a check or a callback."""
         calls = [site for site in self._sites if site.kind == hlo.CALLBACK]
-        self.calls_back = bool(calls)
+        self.calls_back, self._is_watched = bool(calls), prepared.is_watched
+        self._has_run = self.calls_back or self._is_watched
         self.calls_the_user = not all(isinstance(op.host, NumpyKernel) for op in calls)
         self.host_calls = Counter(
             op.host.name for op in calls if getattr(op.host, "is_shown", False)
@@ -123,23 +124,33 @@ class Program:
         assignments that follow can store the results which took over donated arguments.
         """
         started: Iterable[list[Any]]
-        if self.calls_back:
-            is_bound = journal is not None and self._mesh is None
-            run = callbacks.begin(
-                self._sites, streamed or {}, journal or Journal(), is_bound, self._whole
-            )
-            args = [*args, run.buffer]
-            started = map(operator.add, map(self._collect, map(self._execute, (args,))), ([run],))
-            started = callbacks.served(run, started) if is_bound and self.is_served else started
+        if self._has_run:
+            started = self._start_run(list(args), streamed or {}, journal)
         else:
             started = map(self._collect, map(self._execute, (args,)))
         return (
             started if self._mesh is None else run_serially(started, self._mesh.platform == "cpu")
         )
 
+    def _start_run(
+        self, args: list[DeviceBuffer], streamed: StreamedArrays, journal: Journal | None
+    ) -> Iterable[list[Any]]:
+        is_bound = journal is not None and self._mesh is None
+        run = callbacks.begin(self._sites, streamed, journal or Journal(), is_bound, self._whole)
+        is_live = self._is_watched and interrupts.gets_signals()
+        if self._is_watched:
+            args.append(interrupts.log_on(self._whole, is_live))
+        if self.calls_back:
+            args.append(run.buffer)
+        started = map(operator.add, map(self._collect, map(self._execute, (args,))), ([run],))
+        is_served = is_bound and self.is_served
+        if is_live:
+            return interrupts.watched(run, started, is_served)
+        return callbacks.served(run, started) if is_served else started
+
     def failure(self, started: list[Any]) -> BaseException | None:
         """Wait for a program that `can_fail`, and give the error of a failed check or callback."""
-        run = started.pop() if self.calls_back else None
+        run = started.pop() if self._has_run else None
         try:
             status = self._read_status(started.pop())
         except Exception:
@@ -157,6 +168,8 @@ class Program:
         if not status[0]:
             return run.error if run else None
         site = self._sites[status[0] - 1]
+        if run and run.error and site.kind == hlo.CHECK:  # It was interrupted.
+            return run.error
         if site.kind == hlo.CHECK:
             error: BaseException = site.host(*effects.check_details(site, status))
             return located(error, site.line)

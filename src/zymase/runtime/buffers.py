@@ -73,6 +73,11 @@ def _putter(aval: Any, handle: Any, force_copy: bool = True) -> Callable[[Array]
     return put
 
 
+def shared(array: Array, device: Device) -> DeviceBuffer:
+    """A buffer that is the memory of an aligned array, on a CPU."""
+    return _putter(abstract_array(array.shape, array.dtype), device._handle, False)(array)
+
+
 def lender(tensor: TensorType, place: Place) -> Callable[[Array], DeviceBuffer] | None:
     """Like `uploader`, but the buffer may be the array's own memory. None if that gains nothing.
 

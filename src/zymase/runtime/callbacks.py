@@ -9,11 +9,11 @@ from __future__ import annotations
 import collections
 import contextvars
 import dataclasses
+import dis
 import itertools
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +24,8 @@ from zymase.hlo.abi import HostCall, NumpyKernel, StreamedArrays
 from zymase.runtime.buffers import DeviceBuffer, upload, wait_for
 from zymase.runtime.mesh import Place
 
-_T = TypeVar("_T")
+_F = TypeVar("_F", bound=Callable[..., object])
+_AFTER_AWAIT = 3
 
 
 @dataclasses.dataclass
@@ -39,8 +40,9 @@ class Run:
     thread: int | None
     """The caller's, if the host calls must run on it."""
     context: contextvars.Context = dataclasses.field(default_factory=contextvars.copy_context)
-    requests: queue.SimpleQueue[Callable[[], None] | None] | None = None
+    requests: queue.SimpleQueue[Callable[[], Sequence[Any]] | None] | None = None
     """Where the caller waits for work, if it does."""
+    answers: queue.SimpleQueue[Sequence[Any]] = dataclasses.field(init=False)
     error: BaseException | None = None
     """What a callback raised. XLA would keep only its text."""
 
@@ -75,25 +77,47 @@ def end(run: Run | None) -> None:
         _free[run.place].append((run.number, run.buffer))
 
 
+def _entered_without_signals(function: _F) -> _F:
+    """Python handles pending signals as it enters a function, where no `try` can cover them.
+
+    It does not as it comes back from an `await`, so the first instruction claims to do that.
+    """
+    code = bytearray(function.__code__.co_code)
+    code[2 * code[::2].index(dis.opmap["RESUME"]) + 1] = _AFTER_AWAIT
+    function.__code__ = function.__code__.replace(co_code=bytes(code))
+    return function
+
+
+@_entered_without_signals
 def dispatch(run_id: Array, number: Array, status: Array, *operands: Array) -> tuple[Array, ...]:
-    """Call a site's function, unless something has failed. Returns the status and the results."""
-    run = _runs[int(run_id)]
-    site = run.sites[int(number) - 1]
-    if not status[0]:
-        try:
-            if run.error is not None:
-                raise run.error
-            if isinstance(site.host, NumpyKernel):
-                return status, *site.host(run.streamed, operands)
-            if isinstance(site.host, HostCall):
-                results = _on_the_right_thread(run, site.host, operands)
-                return status, *(_checked(results, site.results) if site.results else ())
-            # XLA's memory is only valid during the call.
-            return status, *_checked(site.host(*map(np.array, operands)), site.results)
-        except BaseException as error:
-            run.error = located(error, site.line)
-            status = np.full_like(status, number)
-    return status, *(np.zeros(x.shape, x.dtype) for x in site.results)
+    """Call a site's function, unless something has failed. Returns the status and the results.
+
+    No exception may reach XLA, which would lose the donated arrays: not even a Ctrl-C that came
+    while the device was at work.
+    """
+    try:
+        run = _runs[int(run_id)]
+        site = run.sites[int(number) - 1]
+        if status[0]:
+            return status, *_blanks(site)
+        if run.error is not None:
+            raise run.error
+        if isinstance(site.host, NumpyKernel):
+            return status, *site.host(run.streamed, operands)
+        if isinstance(site.host, HostCall):
+            results = _on_the_right_thread(run, site.host, operands)
+            return status, *(_checked(results, site.results) if site.results else ())
+        # XLA's memory is only valid during the call.
+        return status, *_checked(site.host(*map(np.array, operands)), site.results)
+    except BaseException as error:
+        run = _runs[int(run_id)]
+        site = run.sites[int(number) - 1]
+        run.error = located(error, site.line)
+        return np.full_like(status, number), *_blanks(site)
+
+
+def _blanks(site: Op) -> list[Array]:
+    return [np.zeros(x.shape, x.dtype) for x in site.results]
 
 
 def _on_the_right_thread(run: Run, call: HostCall, operands: Sequence[Array]) -> Sequence[Any]:
@@ -104,38 +128,49 @@ def _on_the_right_thread(run: Run, call: HostCall, operands: Sequence[Array]) ->
         return run.context.run(call, run.journal, operands)
     if run.requests is None:
         raise WrongThread
-    answer: Future[Sequence[Any]] = Future()
-    run.requests.put(lambda: _settle(answer, lambda: call(run.journal, operands)))
-    return answer.result()
+    run.requests.put(lambda: call(run.journal, operands))
+    answer = run.answers.get()
+    if run.error is not None:
+        raise run.error
+    return answer
 
 
-def _settle(future: Future[_T], compute: Callable[[], _T]) -> None:
-    try:
-        future.set_result(compute())
-    except BaseException as error:
-        future.set_exception(error)
-
-
-def served(run: Run, started: Iterable[list[Any]]) -> Iterator[list[Any]]:
+def served(
+    run: Run, started: Iterable[list[Any]], stop_loops: Callable[[], None] = lambda: None
+) -> Iterator[list[Any]]:
     """Have another thread wait for the program, while this one makes its host calls."""
     requests = run.requests = queue.SimpleQueue()
-    ended: Future[list[Any]] = Future()
+    run.answers = queue.SimpleQueue()
+    ended: list[list[Any] | BaseException] = []
 
-    def finish() -> list[Any]:
-        (results,) = started
-        wait_for(results[-2])  # The status, which comes before the run.
-        return results
-
-    ended.add_done_callback(lambda _: requests.put(None))
-    threading.Thread(target=_settle, args=(ended, finish), daemon=True).start()
-    while True:
+    def finish() -> None:
         try:
-            while request := requests.get():
-                request()
-            break
-        except KeyboardInterrupt as interrupt:  # The program must end first: it holds our arrays.
+            (results,) = started
+            wait_for(results[-2])  # The status, which comes before the run.
+            ended.append(results)
+        except BaseException as error:
+            ended.append(error)
+        requests.put(None)
+
+    def answer(request: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+        try:
+            return () if run.error else request()
+        except BaseException as error:
+            run.error = error
+            return ()
+
+    threading.Thread(target=finish, daemon=True).start()
+    while not ended:
+        try:
+            while not ended and (request := requests.get()):
+                run.answers.put(answer(request))
+        except BaseException as interrupt:  # The program must end first: it holds our arrays.
             run.error = interrupt
-    yield ended.result()
+            run.answers.put(())
+            stop_loops()
+    if isinstance(ended[0], BaseException):
+        raise ended[0]
+    yield ended[0]
 
 
 def _checked(results: Sequence[Any], declared: Sequence[Value]) -> list[Array]:

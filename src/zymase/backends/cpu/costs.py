@@ -30,7 +30,7 @@ _LONG_BLOCK = 500_000
 
 def duration(block: Block) -> float:
     """Infinite if a loop's count is unknown."""
-    return sum(map(_duration, block.ops))
+    return sum(map(op_duration, block.ops))
 
 
 def gains_from_threads(body: Block) -> bool:
@@ -40,14 +40,14 @@ def gains_from_threads(body: Block) -> bool:
 
 
 def _has_a_long_pass(block: Block) -> bool:
-    times = [_duration(op) for op in block.ops if op.kind not in (*PRODUCTS, *CONTROL_FLOW)]
+    times = [op_duration(op) for op in block.ops if op.kind not in (*PRODUCTS, *CONTROL_FLOW)]
     if max(times, default=0) > _WORTH_SPLITTING or sum(times) > _LONG_BLOCK:  # Ops may fuse.
         return True
     nested = (op for op in block.ops if op.kind in CONTROL_FLOW)
     return any(_has_a_long_pass(inner) for op in nested for inner in op.regions)
 
 
-def _duration(op: Op) -> float:
+def op_duration(op: Op) -> float:
     if op.kind == "while":
         return (most_steps(op) + 1) * (_PER_OP + sum(map(duration, op.regions)))
     if op.kind in CONTROL_FLOW:
