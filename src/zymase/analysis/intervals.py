@@ -130,7 +130,9 @@ def _other_range(op: Op, ranges: Sequence[Range]) -> Range | None:
             stored = array.flat[:1] if hlo.is_broadcast_scalar(array) else array
             return Range(int(stored.min()), int(stored.max()))
         case "iota", _:
-            return Range(0, op.result.shape[op.attrs["iota_dimension"]] - 1)
+            return Range(0, hlo.dims.highest(op.result.shape[op.attrs["iota_dimension"]]) - 1)
+        case hlo.SIZE, _:
+            return Range(hlo.dims.lowest(op.host), hlo.dims.highest(op.host))
         case "abs", [x]:
             return Range(max(x.low, -x.high, 0), max(x.high, -x.low))
         case "divide", [_, y] if not y.low <= 0 <= y.high:

@@ -5,6 +5,7 @@ import os
 # XLA reads this when jaxlib loads. Without it, it logs every device that it finds.
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
 
+from zymase.hlo import dims
 from zymase.hlo.attributes import ConvDims, DotDims, GatherDims, ScatterDims, is_broadcast_scalar
 from zymase.hlo.builder import (
     PRODUCTS,
@@ -23,11 +24,12 @@ from zymase.hlo.builder import (
     precision,
 )
 from zymase.hlo.context import private_module
+from zymase.hlo.dims import Dim, NeedsExactSize, Symbol
 from zymase.hlo.formats.portable import artifact, text
 from zymase.hlo.formats.reader import load, parse
 from zymase.hlo.formats.source import read_limited
 from zymase.hlo.formats.writer import bytecode, stage, verify
-from zymase.hlo.graph import Block, Function, Op, Operand, Value, once_per_block
+from zymase.hlo.graph import Block, Function, Op, Operand, Value, once_per_block, symbols_of
 from zymase.hlo.ops.control import (
     BRANCHES,
     CALLBACK,
@@ -50,6 +52,7 @@ from zymase.hlo.ops.control import (
 )
 from zymase.hlo.ops.elementwise import (
     ELEMENTWISE,
+    SIZE,
     abs_,
     add,
     and_,
@@ -161,6 +164,7 @@ from zymase.hlo.ops.reductions import (
     window_count,
 )
 from zymase.hlo.ops.sharding import SHARD, Split, partitioned, sharding_constraint
+from zymase.hlo.ops.sizes import NONZERO, nonzero, positions_by_rank, resize
 from zymase.hlo.scopes import scoped, timed, timing
 from zymase.hlo.types import (
     BOOL,

@@ -6,6 +6,7 @@ passes hand on unread.
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import chlo, stablehlo
 
 from zymase.hlo.context import Context, current_context, read_type
+from zymase.hlo.dims import is_variable
 from zymase.hlo.types import BOOL, INDEX, Array, Shape, TensorType
 
 
@@ -106,6 +108,8 @@ def encode(name: str, value: Any, context: Context, symbol: Callable[[Any], str]
     if isinstance(value, np.ndarray):
         return _encode_array(value, context)
     if isinstance(value, tuple):
+        if is_variable(itertools.chain(*value) if name == "padding" else value):
+            return ir.StringAttr.get(repr(value), mlir)  # Padding replaces the op.
         if name == "padding":
             return _encode_array(np.array(value, INDEX).reshape(-1, 2), context)
         if name == "output_operand_aliases":

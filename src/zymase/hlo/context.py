@@ -10,6 +10,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from zymase.errors import SourceLine, UnsupportedError, located
+from zymase.hlo.dims import Dim, is_variable
 from zymase.hlo.standalone import new_context
 from zymase.hlo.types import ALL_ELEMENT_NAMES, TensorType
 
@@ -65,9 +66,10 @@ def _spelling(tensor: TensorType) -> str:
                 "float or complex dtype of at most 64 bits a component."
             )
         )
-    if tensor.nbytes > _MAX_BYTES_OF_A_TENSOR:
+    if not is_variable(tensor.shape) and tensor.nbytes > _MAX_BYTES_OF_A_TENSOR:
         raise located(ValueError(f"array is too big: {tensor} has over 2**63 bytes"))
-    return f"tensor<{''.join(f'{n}x' for n in tensor.shape)}{ALL_ELEMENT_NAMES[tensor.dtype]}>"
+    lengths = "".join("?x" if type(n) is Dim else f"{n}x" for n in tensor.shape)
+    return f"tensor<{lengths}{ALL_ELEMENT_NAMES[tensor.dtype]}>"
 
 
 def read_type(mlir_type: ir.Type) -> TensorType:

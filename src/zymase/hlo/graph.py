@@ -15,6 +15,7 @@ from jaxlib.mlir import ir
 
 from zymase.errors import SourceLine
 from zymase.hlo.attributes import is_broadcast_scalar
+from zymase.hlo.dims import Symbol, symbols_in
 from zymase.hlo.types import Array, DType, Shape, TensorType
 
 _T = TypeVar("_T")
@@ -258,6 +259,20 @@ def once_per_block(analysis: Callable[[Block, *_Ts], _T]) -> Callable[[Block, *_
     return remembered
 
 
+def symbols_of(x: Op | Block) -> frozenset[Symbol]:
+    """Those in the variable lengths that an op or a block holds, at any depth."""
+    if isinstance(x, Block):
+        if symbols_of not in x.memo:
+            own = symbols_in([arg.shape for arg in x.args])
+            x.memo[symbols_of] = own.union(*map(symbols_of, x.ops))
+        found: frozenset[Symbol] = x.memo[symbols_of]
+        return found
+    functions = [f for f in (x.callee, *x.params.values()) if isinstance(f, Function)]
+    inner = map(symbols_of, [*x.regions, *(f.body for f in functions)])
+    lengths = [value.shape for value in (*x.inputs, *x.results)]
+    return symbols_in([*lengths, x.attrs, x.host]).union(*inner)
+
+
 class Function:
     """A `func.func`, in a module that also holds all that it calls."""
 
@@ -270,6 +285,8 @@ class Function:
         self.module = module
         self.captures: list[Value] = []
         """For a closure, the values of other functions that its last arguments stand for."""
+        self.source: Callable[..., Sequence[Value]] | None = None
+        """For a decomposition, what builds it for operands of any shape."""
 
     @property
     def arg_types(self) -> list[TensorType]:

@@ -7,9 +7,11 @@ import ml_dtypes
 import numpy as np
 
 from zymase.dtypes import ELEMENT_NAMES as ELEMENT_NAMES
+from zymase.hlo import dims
 
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
+"""While a function is traced, a length may also be a `dims.Dim`."""
 Array: TypeAlias = np.ndarray[Any, Any]
 
 BOOL: DType = np.dtype(np.bool_)
@@ -39,7 +41,8 @@ class TensorType(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
+        """For variable lengths, an estimate."""
+        return dims.estimate(self.size) * self.dtype.itemsize
 
     def __str__(self) -> str:
         return self.opaque or f"{self.dtype}[{', '.join(map(str, self.shape))}]"

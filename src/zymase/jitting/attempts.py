@@ -39,6 +39,14 @@ class Attempts:
             self.avoided, self.reason = self.avoided or stop, "Python had to handle an error"
             self._traps.clear()
             return
+        if "capacities" in learned:
+            capacities = {**self.knowledge.capacities, **learned["capacities"]}
+            if capacities == self.knowledge.capacities:
+                raise stop.error
+            self.knowledge = self.knowledge.replace(capacities=capacities)
+            self.reason = "an array, a list or a recursion outgrew the room that it had"
+            self._traps.clear()
+            return
         if "guessed" in learned:
             self.knowledge = self.knowledge.needing([learned["guessed"]], Level.DISCRETE)
             self.reason = "a result did not have the type that was guessed"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 
 from zymase import frontend, hlo, tracing
 from zymase.errors import HostCallWarning, SourceLine, TraceError, hide_our_frames, user_line
+from zymase.jitting import buckets
 from zymase.jitting.attempts import Attempts
 from zymase.jitting.capture import threads
 from zymase.jitting.capture.call import Call
@@ -37,7 +39,9 @@ class TraceCache:
     ) -> None:
         self._function, self._options, self._warns = function, options, warns
         self._specializations: tuple[Specialization, ...] = ()
-        """The latest to be used comes first."""
+        """Those of exact shapes, and then the buckets. Of each, the latest to be used comes first."""
+        self._latest: Specialization | None = None
+        self._buckets = buckets.Buckets()
         self._history = History()
         self._unrolled: frozenset[SourceLine] = frozenset()
         self._counting = threading.Lock()
@@ -56,8 +60,11 @@ class TraceCache:
             root, known = (args, kwargs, self._function), self._specializations
             for found in known:
                 if (objects := found.match(root)) is not None:
+                    if found.capacities:
+                        found, objects = self._in_bucket(args, kwargs, found, objects)
+                        break
                     self._hits += 1
-                    if found is not known[0]:
+                    if found is not self._latest:
                         self._put_first(found)
                     break
             else:
@@ -70,6 +77,30 @@ class TraceCache:
         except Exception as error:
             hide_our_frames(error)
             raise
+
+    def _in_bucket(
+        self,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        found: Specialization,
+        objects: list[Any],
+    ) -> tuple[Specialization, list[Any]]:
+        """For a call that this bucket holds: it, a better one, or a program of exact shapes."""
+        if buckets.are_off.get() or self._buckets.is_steady(found.lengths(objects)):
+            return self._specialize(args, kwargs, is_exact=True)
+        root, volume = (args, kwargs, self._function), math.prod(found.capacities)
+        smaller = [x for x in self._specializations if 0 < math.prod(x.capacities or [0]) < volume]
+        for other in sorted(smaller, key=lambda x: math.prod(x.capacities)):
+            if (matched := other.match(root)) is not None:
+                found, objects = other, matched
+                break
+        nanoseconds, lengths = found.program.nanoseconds, found.lengths(objects)
+        if not self._buckets.suits(found.capacities, nanoseconds, lengths):
+            return self._specialize(args, kwargs)
+        self._hits += 1
+        if found is not self._latest:
+            self._put_first(found)
+        return found, objects
 
     def _resume(
         self,
@@ -86,7 +117,9 @@ class TraceCache:
                 attempts.learn(stop, found)
                 self._is_served |= attempts.is_served
                 # Python will do what a rolled loop could not, or learn what was guessed.
-                if attempts.unrolled > self._unrolled or "guessed" in stop.learned:
+                if attempts.unrolled > self._unrolled or {"guessed", "capacities"} & {
+                    *stop.learned
+                }:
                     with self._counting:
                         self._unrolled |= attempts.unrolled
                         self._specializations = tuple(
@@ -96,7 +129,7 @@ class TraceCache:
                 matches = ((x, x.match(root)) for x in candidates)
                 found, objects = next(
                     (pair for pair in matches if pair[1] is not None), None
-                ) or self._specialize(args, kwargs, attempts)
+                ) or self._specialize(args, kwargs, attempts, is_exact=not found.capacities)
             except Exception as error:
                 raise attempts.failure(error) from error.__cause__
             found.program.is_served |= self._is_served
@@ -129,16 +162,25 @@ class TraceCache:
     def _put_first(self, latest: Specialization) -> None:
         with self._counting:
             others = [other for other in self._specializations if other is not latest]
-            self._specializations = (latest, *others[: _KEPT_TRACES - 1])
+            kept = (latest, *others[: _KEPT_TRACES - 1])
+            self._specializations = tuple(sorted(kept, key=lambda x: bool(x.capacities)))
+            self._latest = latest
 
     def _specialize(
-        self, args: Sequence[object], kwargs: Mapping[str, object], attempts: Attempts | None = None
+        self,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        attempts: Attempts | None = None,
+        is_exact: bool = False,
     ) -> tuple[Specialization, list[Any]]:
         walk = functools.partial(Call, self._function, args, kwargs)
         first = Plan(
             unrolled=self._unrolled, host=attempts.knowledge if attempts else self._knowledge
         )
-        planner = Planner(first, self._history.compare)
+        planner, dynamic = Planner(first, self._history.compare), self._options.dynamic
+        if not (is_exact or dynamic is False or buckets.are_off.get()):
+            planner.bucket = self._buckets.capacity
+            planner.variable_axes = lambda call: self._history.variable_axes(call, bool(dynamic))
 
         def attempt(plan: Plan) -> tuple[Recording, Specialization]:
             with record(walk, plan, planner, self._options) as recording:
@@ -152,11 +194,14 @@ class TraceCache:
             new.compile(recording, seconds)
         self._history.note_traced(new.observed)
         new.program.is_served |= self._is_served
-        if attempts:
-            self._history.reason = attempts.reason
+        self._buckets.nanoseconds = new.program.nanoseconds
+        self._knowledge = self._knowledge.replace(exact=new.knowledge.exact)
+        if attempts or is_exact:
+            self._history.reason = attempts.reason if attempts else "its shapes kept coming back"
+        is_miss = attempts is None and not (is_exact or new.capacities)
         with self._counting:
             self._traces += 1
-            self._misses += attempts is None
+            self._misses += is_miss
             self._compiles += self._history.is_new(new.program)
         if recording.is_reusable and not (attempts and attempts.avoided):
             self._put_first(new)
@@ -164,9 +209,11 @@ class TraceCache:
             if (name, line) not in self._warned:
                 warnings.warn_explicit(message, HostCallWarning, *(line or ("<unknown>", 0)))
                 self._warned.add((name, line))
-        if self._warns and attempts is None and self._misses == _TRACES_BEFORE_WARNING:
+        if self._warns and is_miss and self._misses == _TRACES_BEFORE_WARNING:
             message = f"{self!r} has been traced {self._traces} times, now because"
-            message += f" {self._history.reason}. Keep that fixed, or pass it as an array."
+            message += (
+                f" {self._history.reason}. {self._history.advice(new.knowledge.exact, dynamic)}"
+            )
             warnings.warn_explicit(message, RuntimeWarning, *(user_line() or ("<unknown>", 0)))
         objects = new.with_host_values(recording.call.objects)
         recording.forget_objects()

@@ -131,8 +131,7 @@ class Compiled(TraceCache, Generic[_P, _R]):
     def explain(self, /, *args: object, **kwargs: object) -> str:
         """Why the function was last traced, and what its executable for these arguments costs."""
         self._refuse_in_trace("explain")
-        latest = () if args or kwargs else self._specializations
-        found = latest[0] if latest else self._without_running(args, kwargs)
+        found = (not (args or kwargs) and self._latest) or self._without_running(args, kwargs)
         return f"Last traced because {self._history.reason}.\n{found.report}"
 
     def _without_running(
@@ -190,6 +189,7 @@ class _Keywords(TypedDict, total=False):
     tape_bytes: int | None
     autotune: bool
     strict: bool
+    dynamic: bool | None
 
 
 class _Decorator(Protocol):
@@ -210,6 +210,7 @@ def compile(
     tape_bytes: int | None = None,
     autotune: bool = False,
     strict: bool = False,
+    dynamic: bool | None = None,
 ) -> object:
     """Compile `fn`, which gives what it gave before or raises. Also a decorator, and named `jit`.
 
@@ -221,6 +222,8 @@ def compile(
         tape_bytes: the memory that a loop's reverse derivative may keep before it recomputes.
         autotune: whether to time the forms that an op may take, and remember the fastest.
         strict: whether to refuse the calls and branches that would give a `HostCallWarning`.
+        dynamic: whether arguments' axes may have variable lengths. By default an axis does once it
+            has changed. True does not wait for that, and False compiles each shape exactly.
 
     The keywords also hold when the result is called inside another compiled function.
     """
@@ -230,4 +233,5 @@ def compile(
     if tape_bytes is not None and operator.index(tape_bytes) < 0:
         raise located(ValueError(f"tape_bytes must not be negative, got {tape_bytes}"))
     options = Options(device, bool(checks), precision, tape_bytes, bool(autotune), bool(strict))
+    options = options._replace(dynamic=None if dynamic is None else bool(dynamic))
     return functools.partial(Compiled, options=options) if fn is None else Compiled(fn, options)

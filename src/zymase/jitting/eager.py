@@ -51,7 +51,9 @@ def _dispatch(
 
 @functools.lru_cache(maxsize=1024)
 def _compiled_call(function: Callable[..., object]) -> Callable[..., Any]:
-    return TraceCache(functools.partial(tracing.traced_call, function), Options(strict=True))
+    return TraceCache(
+        functools.partial(tracing.traced_call, function), Options(strict=True, dynamic=False)
+    )
 
 
 def _on_host(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from zymase import hlo, tracing
+from zymase.errors import TraceError, located
 from zymase.hlo import Function, Value
 from zymase.jitting.capture.recording import Recording
 from zymase.objects import Kind, Node, kind_of
@@ -22,7 +23,11 @@ def exported(recording: Recording) -> Function:
     results = [tracing.value_of(x) for x in _arrays(recording, returned)]
     results += [given.buffer.read() for given in recording.written]
     results += [tracing.value_of(x) for node in assigned for x in _arrays(recording, node)]
-    traced = hlo.verify(recording.trace.builder.finish(results), "tracing")
+    if hlo.dims.symbols_in([x.shape for x in results]) & recording.trace.sizes.keys():
+        problem = "a module cannot return an array whose length depends on traced values"
+        raise located(TraceError(f"{problem}. Keep the full shape, with np.where(mask, x, y)."))
+    every = recording.trace.builder.function.body.args
+    traced = hlo.verify(recording.trace.function(results), "tracing")
     passed = [given.value for given in recording.inputs if given.source in call.arguments]
     captured = {g.value: g.source.obj for g in recording.inputs if isinstance(g.source, Node)}
     drawn = dict(host.arguments)
@@ -38,9 +43,7 @@ def exported(recording: Recording) -> Function:
         values = dict(zip(passed, args, strict=True))
         if host.has_effects:
             values |= zip(drawn, hlo.callback(draw, [], [v.type for v in drawn]), strict=True)
-        return traced(
-            *(values[v] if v in values else hlo.constant(captured[v]) for v in traced.body.args)
-        )
+        return traced(*(values[v] if v in values else hlo.constant(captured[v]) for v in every))
 
     function = simplify(without_checks(hlo.build(body, [value.type for value in passed])))
     silent = without_implicit_effects(function)

@@ -3,7 +3,7 @@
 import reprlib
 import weakref
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from zymase import hlo, runtime
 from zymase.jitting.arrays.device_array import DeviceArray
 from zymase.jitting.capture.call import Call
+from zymase.jitting.capture.variable import Axes, can_vary
 from zymase.jitting.program import Program
 from zymase.objects import Absent, Key, Kind, Node, Scope, same_atom
 
@@ -20,6 +21,7 @@ Path = tuple[Key, ...]
 class _Seen(NamedTuple):
     description: str
     number: Any = None
+    shape: hlo.Shape | None = None
 
 
 class History:
@@ -28,8 +30,11 @@ class History:
         self._now: dict[Path, _Seen] = {}
         self._checksums: dict[Path, int] = {}
         self._changing: set[Path] = set()
+        self._first_shapes: dict[Path, hlo.Shape] = {}
+        self._varying: dict[Path, set[int]] = {}
         self._executables: weakref.WeakSet[runtime.Executable] = weakref.WeakSet()
         self.reason = "it has not been traced"
+        self._cause: list[tuple[Path, _Seen, _Seen]] = []
 
     def compare(self, call: Call) -> list[Node]:
         """Note how `call` differs from the last one traced. Returns the leaves that change.
@@ -40,7 +45,9 @@ class History:
         for node in call.graph.nodes:
             path = node.keys
             seen = now[path] = _Seen(
-                _describe(node), node.obj if node.kind and not node.has_identity else None
+                _describe(node),
+                node.obj if node.kind and not node.has_identity else None,
+                node.obj.shape if isinstance(node.obj, np.ndarray | DeviceArray) else None,
             )
             before = self._last.get(path, seen)
             are_numbers = before.number is not None and seen.number is not None
@@ -64,7 +71,47 @@ class History:
             fallback if self._last else "it was the first call"
         )
         self._now = now
+        causes = sorted(reasons, key=lambda reason: reason[0])
+        self._cause = [(node.keys, before, after) for _, node, before, after in causes[:1]]
         return changing
+
+    def variable_axes(self, call: Call, at_once: bool) -> dict[Node, Axes]:
+        """The axes whose lengths have changed, or `at_once` all those of the arguments."""
+        found = {}
+        for node in call.graph.leaves:
+            if not (node.has_identity and can_vary(node.obj)):
+                continue
+            path, shape = node.keys, node.obj.shape
+            first = self._first_shapes.setdefault(path, shape)
+            if len(first) != len(shape):
+                continue
+            is_direct = at_once and len(path) == 2 and node in call.arguments
+            axes = (
+                self._varying.setdefault(path, set())
+                if first != shape
+                else self._varying.get(path, set())
+            )
+            axes.update(n for n in range(len(shape)) if first[n] != shape[n] or is_direct)
+            found[node] = {n: (first[n], shape[n]) for n in sorted(axes) if shape[n] > 1}
+        return found
+
+    def advice(self, exact: Mapping[Hashable, str], dynamic: bool | None) -> str:
+        """How to avoid traces for the latest reason. `exact` is as in `Knowledge`."""
+        for path, before, after in self._cause:
+            if after.number is not None:
+                return "The code needs its value, as for a shape or a key. Keep it to a few values."
+            if before.shape is not None and after.shape is not None and before.shape != after.shape:
+                needs = [exact[path, n] for n in range(len(after.shape)) if (path, n) in exact]
+                why = (
+                    "Leave out dynamic=False, or"
+                    if dynamic is False
+                    else "Its lengths cannot vary, so"
+                )
+                why = f"{needs[0]} needs its exact length, so" if needs else why
+                return f"{why} pad it to a few sizes."
+            if before.description.startswith(("a list of", "a tuple of")):
+                return "Pass an array in its place, whose length may vary."
+        return "Keep that the same from call to call."
 
     def is_new(self, program: Program) -> bool:
         """Whether no earlier trace came to the same executable."""

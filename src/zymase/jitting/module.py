@@ -10,6 +10,7 @@ from zymase.backends.workarounds.other_consumers import for_any_consumer
 from zymase.errors import ArgumentError, located
 from zymase.files import write_atomically
 from zymase.jitting.cache import TraceCache
+from zymase.jitting.options import Options
 from zymase.passes.normalize import normalize
 
 
@@ -27,7 +28,7 @@ class Module:
     def _of(cls, function: hlo.Function) -> Module:
         self = object.__new__(cls)
         self._function = function
-        self._run = TraceCache(self._inline)
+        self._run = TraceCache(self._inline, Options(dynamic=False))
         return self
 
     @classmethod

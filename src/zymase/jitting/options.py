@@ -23,6 +23,7 @@ class Options(NamedTuple):
     tape_bytes: int | None = None
     autotune: bool = False
     strict: bool = False
+    dynamic: bool | None = None
 
 
 DEFAULTS = Options()

@@ -75,6 +75,9 @@ class Program:
         """Whether it holds a check or a callback."""
         calls = [site for site in self._sites if site.kind == hlo.CALLBACK]
         self.calls_back, self._is_watched = bool(calls), prepared.is_watched
+        self.nanoseconds = prepared.nanoseconds
+        has_others = any(site.host is not KeyboardInterrupt for site in self._sites)
+        self.why_awaited = "a check or a callback" if has_others else "a loop that may run long"
         self._has_run = self.calls_back or self._is_watched
         self.calls_the_user = not all(isinstance(op.host, NumpyKernel) for op in calls)
         self.host_calls = Counter(

@@ -21,8 +21,9 @@ class Report:
         device: runtime.Device | runtime.Grid,
         seconds: Mapping[str, float],
         decided: Sequence[str] = (),
+        capacities: Sequence[int] = (),
     ) -> None:
-        self._decided = decided
+        self._decided, self._capacities = decided, capacities
         self._ops = Counter(op.kind.lstrip("@") for op in function.body.walk())
         self._program, self._device, self._seconds = program, device, seconds
 
@@ -41,6 +42,9 @@ class Report:
             f"{memory.output_size_in_bytes:,} results ({memory.alias_size_in_bytes:,} in place), "
             f"{memory.temp_size_in_bytes:,} temporary.",
         ]
+        if self._capacities:
+            lengths = ", ".join(f"{n:,}" for n in self._capacities)
+            lines.append(f"Variable axes: padded to lengths of {lengths}.")
         if program.library_calls:
             lines.append(f"Library kernels: {_listed(program.library_calls)}.")
         if program.host_calls:
@@ -49,7 +53,7 @@ class Report:
         if on_mesh:
             lines.append(f"Collectives: {_listed(executable.collectives())}.")
         if program.can_fail:
-            lines.append("Each call waits for its result, because of a check or a callback.")
+            lines.append(f"Each call waits for its result, because of {program.why_awaited}.")
         stages = ", ".join(f"{name} {time * 1e3:,.1f}" for name, time in self._seconds.items())
         total = sum(self._seconds.values()) * 1e3
         lines.append(f"Compile time: {total:,.1f} ms ({stages}).{_ORIGINS[program.origin]}")

@@ -19,6 +19,7 @@ from zymase.passes.simplify import simplify
 from zymase.tracing import Retrace
 from zymase.tracing.host import HostCalls
 from zymase.tracing.regions import LastResort
+from zymase.tracing.sizes import Sizes
 
 
 class Specialization:
@@ -53,7 +54,13 @@ class Specialization:
         }
         for value, slot in self._host.arguments.items():
             arguments[value] = Argument(slot, value.type, self._whole, False, None)
-        self._uncompiled = recording.trace.builder.finish(values), arguments, outputs
+        traced = recording.trace.function(values, is_final=True)
+        every = [arguments[value] for value in recording.trace.builder.function.body.args]
+        self._uncompiled = traced, every, outputs
+        sizes = Sizes.current()
+        self.capacities: list[int] = [symbol.high for symbol in sizes.bucketed]
+        """If it takes axes of variable length, the most for each."""
+        self._length_slots = [sizes.slots[symbol].number for symbol in sizes.bucketed]
 
         leaves = recording.call.graph.leaves
         self._arrays = [
@@ -80,13 +87,20 @@ class Specialization:
         array = source.memory(objects) if isinstance(source, Group) else source.obj
         on_device = type(array) is DeviceArray
         place = array._spec.place if on_device else self._whole
-        return Argument(source, given.value.type, place, on_device, result)
+        if given.initial is given.value:
+            return Argument(source, given.value.type, place, on_device, result)
+        if on_device and result is not None:
+            raise hlo.NeedsExactSize(given.initial.shape, cause="a write to a DeviceArray")
+        return Argument(source, given.value.type, place, False, result, is_padded=True)
+
+    def lengths(self, objects: Sequence[Any]) -> tuple[int, ...]:
+        """Those of the variable axes, in a call that `match` has taken."""
+        return tuple([objects[-1][number] for number in self._length_slots])
 
     def compile(self, recording: Recording, seconds: dict[str, float]) -> None:
         """`seconds` is where the stages note their times."""
-        traced, arguments, outputs = self._uncompiled
+        traced, every, outputs = self._uncompiled
         del self._uncompiled  # Keep neither the modules nor the objects of this first call alive.
-        every = [arguments[value] for value in traced.body.args]
         keep = [argument.result is not None for argument in every]
         function, kept = without_unused_arguments(simplify(hlo.verify(traced, "tracing")), keep)
         used = [every[position] for position in kept]
@@ -103,7 +117,9 @@ class Specialization:
             arg_places=[arg.place for arg in used],
             result_places=dict.fromkeys(outputs.for_host, self._whole),
         )
-        self.report = Report(function, self.program, self._device, seconds, self._decided)
+        self.report = Report(
+            function, self.program, self._device, seconds, self._decided, self.capacities
+        )
         self.run = runner(
             self.program,
             used,
@@ -132,6 +148,7 @@ class Specialization:
                     recording.reader.keys,
                     recording.reader.constants,
                     recording.float_errors,
+                    recording.variable.patterns,
                 ),
                 guards.Overlaps(self._arrays, self._written, self._groups),
                 None if self._host.is_empty else (self._host.evaluate, self._host_inputs),

@@ -7,8 +7,10 @@ from zymase.numpy_ops import (
     from_source,
     polynomials,
     random_generators,
+    sets,
     signals,
     sorting,
+    variable_sizes,
 )
 from zymase.numpy_ops.indexing import choices, subscripts, take_put
 from zymase.numpy_ops.linalg import einsum, norms, products, solves, spectra

@@ -1,15 +1,16 @@
 """New arrays from traced values: `np.full`, the `*_like` functions, ranges and grids."""
 
-import operator
+import math
 from typing import Any
 
 import numpy as np
 
 from zymase import hlo
+from zymase.errors import UnsupportedError
 from zymase.hlo import Shape
 from zymase.numpy_ops.common import variants
-from zymase.numpy_ops.common.arguments import mask_of, require
-from zymase.numpy_ops.common.dummies import as_shape, zero_like
+from zymase.numpy_ops.common.arguments import mask_of, raise_if, require
+from zymase.numpy_ops.common.dummies import zero_like
 from zymase.numpy_ops.common.traced_slices import fixed_distance
 from zymase.numpy_ops.manipulation.conversion import asarray, device_dtype, require_cpu
 from zymase.numpy_ops.manipulation.reshaping import (
@@ -22,9 +23,11 @@ from zymase.tracing import (
     HostNumber,
     TracedArray,
     as_array,
+    as_python_number,
     assign,
     destination,
     dtype_of,
+    fitted,
     implements,
     is_unknown,
     is_weak,
@@ -33,20 +36,24 @@ from zymase.tracing import (
     new_array,
     result_type,
     shape_of,
+    sizes,
     static,
     traced_call,
     value_of,
+    wrap,
 )
-from zymase.tracing.arrays.annotations import Casting, DTypeArg, Operand, Order, ShapeLike
+from zymase.tracing.arrays.annotations import Casting, DTypeArg, Operand, Order, Routine, ShapeLike
 from zymase.tracing.arrays.host_numbers import host_result
-from zymase.tracing.arrays.operands import fitted
 from zymase.tracing.arrays.scalars import check_storable
 
 
 def _filled(shape: Shape, order: Shape, fill_value: Operand, dtype: DTypeArg) -> TracedArray:
     """Its contents stay known if `fill_value` is."""
-    memory = np.zeros([shape[axis] for axis in order], device_dtype(dtype))
-    result = known_array(memory.transpose(hlo.inverse_permutation(order)))
+    if hlo.dims.is_variable(shape):
+        result = new_array(hlo.full(shape, 0, device_dtype(dtype)), order)
+    else:
+        memory = np.zeros([shape[axis] for axis in order], device_dtype(dtype))
+        result = known_array(memory.transpose(hlo.inverse_permutation(order)))
     if type(fill_value) is not int or fill_value:
         traced_call(np.copyto, result, fill_value, casting="unsafe")
     return result
@@ -63,9 +70,42 @@ def full(
     like: object = None,
 ) -> TracedArray:
     np.empty(0, order=order, device=device)  # NumPy's own errors
-    shape = as_shape(shape)
     dtype = dtype_of(fill_value) if dtype is None else dtype
+    shape = sizes.as_lengths(shape, np.dtype(dtype).itemsize)
     return _filled(shape, dense_order(len(shape), order), fill_value, dtype)
+
+
+@variants(np.zeros, np.empty, np.ones)
+def _constant(
+    function: Routine, /, shape: ShapeLike, dtype: DTypeArg = None, *args: Any, **kwargs: Any
+) -> Any:
+    shape = sizes.as_lengths(shape, np.dtype(dtype).itemsize)
+    if not hlo.dims.is_variable(shape):  # NumPy makes it, in any dtype.
+        return traced_call(function, shape, dtype, *args, **kwargs)
+    return full(shape, int(function is np.ones), np.dtype(dtype), *args, **kwargs)
+
+
+def arange_of(length: int) -> Any:
+    return new_array(hlo.iota((length,), 0))
+
+
+@variants(np.eye, given=np.equal)
+@variants(np.tri, given=np.less_equal)
+def _band(
+    compare: np.ufunc, /, N: Any, M: Any = None, k: Any = 0, dtype: DTypeArg = float, **others: Any
+) -> Any:
+    rows = sizes.as_length(N, 2**10)
+    columns = rows if M is None else sizes.as_length(M, 2**10)
+    if not hlo.dims.is_variable([rows, columns]) and not is_unknown(k):
+        function = np.eye if compare is np.equal else np.tri
+        return traced_call(function, rows, columns, static(k), dtype, **others)
+    band = compare(arange_of(columns) - arange_of(rows)[:, None], k)
+    return band.astype(np.dtype(dtype), others.get("order", "C"))
+
+
+@implements(np.identity)
+def _identity(n: Any, dtype: DTypeArg = None) -> Any:
+    return _band(np.equal, n, dtype=dtype)
 
 
 @implements(np.full_like)
@@ -81,7 +121,7 @@ def full_like(
 ) -> TracedArray:
     require_cpu(device)
     a = as_array(a)
-    shape = a.shape if shape is None else as_shape(shape)
+    shape = a.shape if shape is None else sizes.as_lengths(shape)
     dtype, letter = a.dtype if dtype is None else dtype, order_letter(order or "K")
     if len(shape) == a.ndim:
         return _filled(shape, axes_in_order(a, letter), fill_value, dtype)
@@ -126,20 +166,60 @@ def arange(
     *,
     device: object = None,
 ) -> Any:
-    """Integers from a traced start, as in `np.arange(i, i + n)`."""
-    ends, step = (0, start) if stop is None else (start, stop), static(step, "a step")
-    distance = None
-    if all(hlo.is_integer(dtype_of(x)) for x in (*ends, step)):
-        if any(map(is_unknown, ends)):
-            distance = fixed_distance(*ends)
-        else:
-            numbers = [x if type(x) is HostNumber else static(x) for x in ends]
-            distance = host_result(lambda a, b: int(b) - int(a), numbers, pinned=True)
-    if distance is None:
-        fixed = static(ends, "an end of np.arange, which sets its length")
-        return traced_call(np.arange, *fixed, step, dtype, device=device)
-    steps = traced_call(np.arange, 0, distance, step, device=device)
-    return (steps + ends[0]).astype(steps.dtype if dtype is None else dtype)
+    ends = (0, start) if stop is None else (start, stop)
+    start, stop, step = (x[()] if isinstance(x, np.ndarray) else x for x in (*ends, step))
+    dtype = np.arange(
+        zero_like(start), zero_like(stop), zero_like(step) + 1, dtype, device=device
+    ).dtype
+    raise_if(step == 0, "division by zero", ZeroDivisionError)
+    length = _count_of_range(start, stop, step)
+    if (
+        not isinstance(start, TracedArray)
+        and not isinstance(step, TracedArray)
+        and type(length) is int
+    ):
+        return traced_call(
+            np.arange,
+            start,
+            start + (length - 0.5) * step
+            if hlo.is_inexact(dtype_of(step + start))
+            else start + length * step,
+            step,
+            dtype,
+        )
+    # NumPy takes the difference of the first two elements as the step.
+    first, second = (value_of(x, dtype) for x in (start, start + step))
+    ranks = hlo.convert(hlo.iota((length,), 0), dtype)
+    is_unit = type(start) is type(step) is int and (start, step) == (0, 1)
+    return new_array(ranks if is_unit else ranks * (second - first) + first)
+
+
+def _count_of_range(start: Any, stop: Any, step: Any) -> Any:
+    numbers = (start, stop, step)
+    if any(hlo.is_complex(dtype_of(x)) for x in numbers):
+        raise UnsupportedError("np.arange cannot take traced complex numbers. Use np.linspace.")
+    are_ints = all(dtype_of(x).kind in "iub" for x in numbers)
+    if are_ints and not isinstance(step, TracedArray):
+        distance = fixed_distance(start, stop) if any(map(is_unknown, numbers)) else None
+        if distance is None and all(
+            is_unknown(x) or type(x) is not HostNumber or sizes.is_from_lengths(x) for x in numbers
+        ):
+            first, last = map(sizes.visible_length, (start, stop))
+            distance = None if first is None or last is None else last - first
+        if distance is not None:
+            covered = hlo.dims.maximum(distance if step > 0 else -distance, 0)
+            return sizes.as_length((covered + abs(int(step)) - 1) // abs(int(step)))
+    if not any(map(is_unknown, numbers)):
+        given = [x if type(x) is HostNumber else static(x) for x in numbers]
+        is_moving = type(start) is HostNumber and not sizes.is_from_lengths(start)
+        count = host_result(lambda a, b, c: max(math.ceil((b - a) / c), 0), given, pinned=is_moving)
+        return sizes.as_length(count)
+    if are_ints:
+        start, stop, step = (wrap(value_of(x, hlo.INDEX)) for x in numbers)
+        return sizes.as_length(np.maximum(-((start - stop) // step), 0))
+    count = np.ceil(wrap(hlo.stop_gradient(value_of((stop - start) / step, float))))
+    raise_if(np.isnan(count) | (np.abs(count) >= 2**62), "np.arange cannot compute this length")
+    return sizes.as_length(np.maximum(count, 0).astype(int))
 
 
 @implements(np.linspace)
@@ -155,19 +235,22 @@ def linspace(
     device: object = None,
 ) -> Any:
     require_cpu(device)
-    count, inexact = operator.index(num), result_type(start, stop, 0.0)
-    if count < 0:
-        raise ValueError(f"Number of samples, {count}, must be non-negative.")
+    length, inexact = sizes.as_length(num), result_type(start, stop, 0.0)
     first, last = asarray(start, inexact), asarray(stop, inexact)
+    count = sizes.as_number(length)
     gap, gaps = last - first, count - 1 if endpoint else count
-    step = gap / gaps if gaps > 0 else gap
-    counts = new_array(hlo.convert(hlo.iota((count, *[1] * gap.ndim), 0), inexact))
-    points = counts * step + first
-    if endpoint and count > 1:
+    ranks = arange_of(length).reshape(length, *[1] * gap.ndim)
+    step = gap / (max(gaps, 1) if type(gaps) is int else as_python_number(np.maximum(gaps, 1)))
+    points = ranks.astype(inexact) * step + first
+    if endpoint and type(count) is not int:
+        points = np.where((ranks == gaps) & (ranks > 0), last, points)
+    elif endpoint and count > 1:
         points[-1] = last
     if dtype is not None:
         points = (np.floor(points) if hlo.is_integer(np.dtype(dtype)) else points).astype(dtype)
     points = np.moveaxis(points, 0, axis)
+    if retstep and type(gaps) is not int:
+        return points, np.where(gaps > 0, step, np.nan)[()]
     return (points, step if gaps > 0 else np.nan) if retstep else points
 
 
@@ -211,7 +294,6 @@ def grid(self: Any, key: Any) -> Any:
 
 leave_out(
     "the size of its result would depend on their values. Pass Python numbers.",
-    *(np.zeros, np.ones, np.empty, np.ndarray, np.eye, np.identity, np.indices, np.tri),
-    *(np.diag_indices, np.tril_indices, np.triu_indices, np.mask_indices),
+    *(np.ndarray, np.indices, np.diag_indices, np.tril_indices, np.triu_indices, np.mask_indices),
 )
 leave_out("np.matrix is not supported. Use arrays, and `@` for products.", np.asmatrix, np.bmat)

@@ -1,5 +1,6 @@
 """Elementwise functions that are no ufuncs, such as `np.round`, `np.isclose` and `np.packbits`."""
 
+import functools
 import math
 import operator
 from typing import Any, Literal
@@ -25,6 +26,7 @@ from zymase.tracing import (
     is_weak,
     new_array,
     shape_of,
+    sizes,
     static,
     value_of,
     wrap,
@@ -106,11 +108,16 @@ def _allclose(
 
 @implements(np.array_equal)
 def _array_equal(a1: Operand, a2: Operand, equal_nan: bool = False) -> Any:
-    if shape_of(a1) != shape_of(a2):
+    first, second = shape_of(a1), shape_of(a2)
+    alike = [
+        n == m or sizes.as_number(n) == sizes.as_number(m)
+        for n, m in zip(first, second, strict=False)
+    ]
+    if len(first) != len(second) or any(x is False for x in alike):
         return False
-    a1, a2 = (wrap(value_of(a)) for a in (a1, a2))
+    a1, a2 = (wrap(hlo.resize(value_of(a), first)) for a in (a1, a2))
     same = (a1 == a2) | (np.isnan(a1) & np.isnan(a2)) if static(equal_nan) else a1 == a2
-    return as_python_number(np.all(same))
+    return as_python_number(functools.reduce(operator.and_, alike, np.all(same)))
 
 
 @implements(np.array_equiv)

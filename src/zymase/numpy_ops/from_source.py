@@ -54,7 +54,8 @@ def _routed_copy(function: Function) -> Function:
     return copy
 
 
-for _function in operator.attrgetter(*_NAMES.split())(np):
+FUNCTIONS = operator.attrgetter(*_NAMES.split())(np)
+for _function in FUNCTIONS:
     implements(_function)(_routed_copy(_function))
 for _function in (np.apply_over_axes, np.fromfunction):
     implements(_function, calls_back=True)(_routed_copy(_function))

@@ -11,7 +11,18 @@ from zymase.errors import TraceError, UnsupportedError
 from zymase.numpy_ops.common.arguments import as_vector, converted, raise_if, try_static
 from zymase.numpy_ops.common.dummies import tiny_dummy
 from zymase.numpy_ops.signals import convolve
-from zymase.tracing import TracedArray, as_array, dtype_of, implements, leave_out, static
+from zymase.tracing import (
+    TracedArray,
+    as_array,
+    check,
+    dtype_of,
+    implements,
+    leave_out,
+    sizes,
+    static,
+    traced_call,
+    value_of,
+)
 from zymase.tracing.arrays.annotations import AnyArray, Operand
 
 
@@ -106,6 +117,28 @@ def _polyfit(
     return fit, base * variances if y.ndim == 1 else base[..., None] * variances
 
 
-leave_out(
-    "it drops leading zeros, so the size of its result depends on the values.", np.polydiv, np.roots
-)
+@implements(np.roots)
+def _roots(p: Operand) -> Any:
+    """The eigenvalues of the companion matrix. Zeros at the ends are learned by running."""
+    p = _coefficients(p)
+    if p.ndim != 1:
+        raise ValueError("Input must be a rank-1 array.")
+    message = (
+        "the first or last coefficient is 0, which would change the shape of a module's result"
+    )
+    has_zeros, trailing = sizes.assumed("roots", lambda: TraceError(message)), 0
+    if has_zeros and p.size:
+        check(value_of((p[0] == 0) | (p[-1] == 0)), has_zeros)
+    elif p.size:
+        p = np.trim_zeros(p, "f")
+        degree, p = len(p), np.trim_zeros(p, "b")
+        trailing = degree - len(p)
+    if len(p) < 2:
+        return traced_call(np.zeros, trailing)
+    p = p if hlo.is_inexact(p.dtype) else p.astype(float)
+    below = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
+    roots = np.linalg.eigvals(np.concatenate([-p[None, 1:] / p[0], below]))
+    return np.concatenate([roots, np.zeros(trailing, roots.dtype)]) if trailing else roots
+
+
+leave_out("it drops leading zeros, so the size of its result depends on the values.", np.polydiv)

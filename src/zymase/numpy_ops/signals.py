@@ -13,6 +13,7 @@ from zymase.numpy_ops.common.arguments import (
     axis_index,
     converted,
     raise_if,
+    refuse_none,
 )
 from zymase.numpy_ops.common.dummies import tiny_dummy
 from zymase.numpy_ops.common.selection import along, gather_last
@@ -125,6 +126,8 @@ def _interp(
     x, xp, fp = converted(x, float), converted(xp, float), converted(fp, dtype)
     if not xp.size:
         return converted(x, dtype)
+    if hlo.dims.lowest(xp.size) == 0:
+        refuse_none(xp.size - hlo.dims.minimum(x.size, 1) + 1, "array of sample points is empty")
     if period is not None:
         raise_if(period == 0, "period must be a non-zero value")
         period, left, right = abs(period), None, None
@@ -132,13 +135,13 @@ def _interp(
         x, xp, fp = x % period, gather_last(xp % period, order), gather_last(fp, order)
         xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
         fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    result = _between(x, xp, fp) if len(xp) > 1 else fp[0]
+    result = _between(x, xp, fp) if xp.size != 1 else fp[0]
     result = np.where(x < xp[0], fp[0] if left is None else left, result)
     return converted(np.where(x > xp[-1], fp[-1] if right is None else right, result), dtype)
 
 
 def _between(x: TracedArray, xp: AnyArray, fp: AnyArray) -> AnyArray:
-    index = np.clip(searchsorted(xp, x, "right") - 1, 0, len(xp) - 2)
+    index = np.clip(searchsorted(xp, x, "right") - 1, 0, hlo.dims.maximum(xp.size - 2, 0))
     x0, x1, f0, f1 = (gather_last(table, index + i) for table in (xp, fp) for i in (0, 1))
     slope = (f1 - f0) / np.where(x0 == x1, 1, x1 - x0)
     from_start, from_end = f0 + slope * (x - x0), f1 + slope * (x - x1)

@@ -24,6 +24,7 @@ from zymase.tracing import (
     known,
     new_array,
     shape_of,
+    sizes,
     static,
     value_of,
     wrap,
@@ -94,8 +95,12 @@ def _partitioned(
     function(tiny_dummy(a), np.zeros_like(tiny_dummy(kth)), static(axis), **given)
     result = _sorted(positions, a, axis, descending=descending)
     if result.size:
-        length, kth = result.shape[axis or 0], kth if np.ndim(kth) == 0 else as_array(kth)
-        raise_if((kth < -length) | (kth >= length), f"kth is out of bounds for {length} elements")
+        length, kth = (
+            sizes.as_number(result.shape[axis or 0]),
+            kth if np.ndim(kth) == 0 else as_array(kth),
+        )
+        is_outside = ((kth < -length) | (kth >= length)) & (length > 0)
+        raise_if(is_outside, f"kth is out of bounds for {result.shape[axis or 0]} elements")
     return result
 
 
@@ -133,7 +138,7 @@ def _insertion_points(ordered: Value, wanted: Value, right: bool) -> Value:
         return ~_precedes(x, element) if right else _precedes(element, x)
 
     length = ordered.size
-    if length <= _LONGEST_SCAN:
+    if hlo.dims.highest(length) <= _LONGEST_SCAN:
         shape = (length, *wanted.shape)
         pairs = hlo.broadcast_in_dim(ordered, shape, [0]), hlo.broadcast_to(wanted, shape)
         return hlo.reduce_sum(hlo.convert(is_passed(*pairs), np.intp), [0])
@@ -145,7 +150,7 @@ def _insertion_points(ordered: Value, wanted: Value, right: bool) -> Value:
         passed = is_passed(hlo.gather(ordered, further - 1, dims, (1,)), wanted)
         return [step / 2, hlo.select(passed, further, count)]
 
-    first_step = hlo.constant(1 << (length.bit_length() - 1), np.intp)
+    first_step = hlo.constant(1 << (hlo.dims.highest(length).bit_length() - 1), np.intp)
     return hlo.while_(lambda step, _: step > 0, halve, [first_step, count])[1]
 
 
@@ -173,7 +178,7 @@ def _digitize(x: Operand, bins: Operand, right: bool = False) -> TracedArray:
     falls, rises = np.any(bins[1:] < bins[:-1]), np.any(bins[1:] > bins[:-1])
     raise_if(falls & rises, "bins must be monotonically increasing or decreasing")
     found = searchsorted(np.where(falls, bins[::-1], bins), x, "left" if static(right) else "right")
-    return converted(np.where(falls, len(bins) - found, found), np.intp)
+    return converted(np.where(falls, bins.shape[0] - found, found), np.intp)
 
 
 @implements(np.isin)
@@ -188,11 +193,12 @@ def _isin(
     """`assume_unique` and `kind` choose among algorithms that have one result."""
     np.isin(tiny_dummy(element), tiny_dummy(test_elements), kind=kind)
     element, candidates = as_array(element), as_array(test_elements).reshape(-1)
-    if len(candidates) <= _LONGEST_SCAN:
+    if hlo.dims.highest(candidates.size) <= _LONGEST_SCAN:
         found = np.any(element[..., None] == candidates, -1)
     else:
         candidates = np.sort(candidates)
         are_integers = hlo.is_integer(element.dtype) and hlo.is_integer(candidates.dtype)
         wanted = converted(element, candidates.dtype) if are_integers else element
         found = gather_last(candidates, searchsorted(candidates, wanted)) == element
+        found = found & (sizes.as_number(candidates.size) > 0)
     return new_array(value_of(~found if static(invert) else found))

@@ -21,6 +21,7 @@ from zymase.tracing import (
     check,
     implements,
     on_first_use,
+    register,
     result_type,
     route_of,
     static,
@@ -163,6 +164,10 @@ FUNCTIONS: dict[tuple[str, str], Callable[..., Any] | None] = {
     ("scipy.special", "zeta"): None,
 }
 """By module and name. None stands for SciPy's own code, where that only calls ufuncs."""
+_ON_VARIABLE_SIZES = (
+    *("cholesky", "solve", "solve_triangular", "cumulative_trapezoid", "trapezoid", "comb"),
+    *("factorial", "log_softmax", "logsumexp", "polygamma", "softmax", "softplus", "zeta"),
+)
 
 
 @on_first_use
@@ -171,3 +176,4 @@ def _register(_: object) -> None:
         function = getattr(sys.modules.get(module), name, None)
         if function is not None and route_of(function).implementation is None:
             implements(function)(implementation or function)
+            register(function, takes_variable_sizes=name in _ON_VARIABLE_SIZES)

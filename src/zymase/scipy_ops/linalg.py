@@ -17,7 +17,7 @@ from zymase.hlo.composites import factorizations
 from zymase.hlo.composites import matrices as mx
 from zymase.hlo.composites.exponential import exponential
 from zymase.hlo.composites.kernels import TRANSPOSES
-from zymase.numpy_ops.linalg.solves import checked_cholesky, fail_where
+from zymase.numpy_ops.linalg.solves import checked_cholesky, fail_where, of_any_order
 from zymase.tracing import as_array, check, result_type, static, value_of, wrap
 from zymase.tracing.arrays.annotations import AnyArray, Axes, Operand
 
@@ -77,6 +77,7 @@ def _as_assumed(a: AnyArray, assume_a: Any, lower: bool) -> Any:
     return np.triu(np.tril(a, bands[kind][1]), -bands[kind][0])
 
 
+@of_any_order
 def solve(
     a: Operand,
     b: Operand,
@@ -109,6 +110,7 @@ def solve_banded(
     return np.linalg.solve(sum(bands), b)
 
 
+@of_any_order
 def solve_triangular(
     a: Operand,
     b: Operand,
@@ -126,6 +128,7 @@ def solve_triangular(
     return _solved(solver, a, b)
 
 
+@of_any_order
 def cholesky(
     a: Operand, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:

@@ -1,6 +1,6 @@
 """The trace, `TracedArray`, and its buffers and views."""
 
-from zymase.tracing import host
+from zymase.tracing import host, sizes
 from zymase.tracing.arrays import views
 from zymase.tracing.arrays.annotations import AnyArray, Operand, Out, ShapeLike
 from zymase.tracing.arrays.array import TracedArray, is_unknown, original_of
@@ -9,7 +9,6 @@ from zymase.tracing.arrays.methods import ArrayMethods, call, replace_stand_ins,
 from zymase.tracing.arrays.mixed import MixedScalar, per_variant
 from zymase.tracing.arrays.operands import (
     as_array,
-    assign,
     cast,
     destination,
     dtype_of,
@@ -52,6 +51,7 @@ from zymase.tracing.registry import (
     route_of,
 )
 from zymase.tracing.retrace import Retrace, RolledLoops, retrying, without_retry
+from zymase.tracing.sizes.matching import assign, fitted
 from zymase.tracing.text import TextMarkers
 from zymase.tracing.trace import (
     Buffer,

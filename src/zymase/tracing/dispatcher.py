@@ -1,5 +1,6 @@
 """Routes a NumPy call: to NumPy if all that it reads is known, else to our implementation."""
 
+import contextlib
 import functools
 import inspect
 import weakref
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from zymase import hlo
-from zymase.errors import UnsupportedError, located, user_line
+from zymase.errors import TraceError, UnsupportedError, located, user_line
 from zymase.libraries import Trait, has_effects, has_trait
 from zymase.tracing import host
 from zymase.tracing.arrays.array import TracedArray, original_of, read_only
@@ -110,13 +111,31 @@ def _run_implementation(
             return dispatch(function, pinned(args), pinned(dict(kwargs)))
         if has_trait(name_of(function), Trait.TRACED):
             return function(*args, **kwargs)
+        for x in (x for x in found if isinstance(x, TracedArray) and not x.shape):
+            with contextlib.suppress(TraceError):
+                static(x)  # A variable length can be learned.
         reason = route_of(function).refusal
         raise UnsupportedError(f"{name_of(function)} cannot take traced values: {reason}")
+    shapes = [x._layout.shape for x in found if type(x) is TracedArray]
+    variable = [shape for shape in shapes if hlo.dims.is_variable(shape)]
+    if variable and not (route_of(function).takes_variable_sizes or _is_elementwise(function)):
+        raise hlo.NeedsExactSize(variable, cause=name_of(function))
     try:
         return implementation(*args, **kwargs)
-    except TypeError:
-        _refuse_parameters(function, implementation, args, kwargs)
+    except hlo.NeedsExactSize as need:
+        need.cause = need.cause or name_of(function)
         raise
+    except Exception as error:
+        if isinstance(error, TypeError):
+            _refuse_parameters(function, implementation, args, kwargs)
+        if variable and not isinstance(error, UnsupportedError | MemoryError):
+            # Lengths that only look different may be the cause. Exact ones give NumPy's answer.
+            raise hlo.NeedsExactSize(variable, cause=error) from None
+        raise
+
+
+def _is_elementwise(function: Method) -> bool:
+    return type(function) is np.ufunc and function.signature is None
 
 
 def _refuse_labelled_arrays(operands: Sequence[object]) -> None:

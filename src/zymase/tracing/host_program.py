@@ -50,6 +50,12 @@ class HostProgram:
         self.generators: list[int] = []
         """The slots of the random generators that a failed call puts back."""
         self.memo: dict[Any, Any] = {}
+        self.steps: dict[int, _Step] = {}
+        """What computes each pure slot."""
+        self.lengths: dict[int, frozenset[hlo.Symbol]] = {}
+        """For a slot that depends on the variable length of an argument, the symbols of those."""
+        self.changed: set[int] = set()
+        """The slots that depend on a number which has changed between calls."""
 
     @property
     def has_effects(self) -> bool:
@@ -69,8 +75,18 @@ class HostProgram:
 
     def compute(self, function: Callable[..., object], *args: object) -> Slot:
         """Apply a pure function to slots and constants, now and on every call."""
-        slot = self._slot(function(*(a.example if type(a) is Slot else a for a in args)))
-        self._pure.append((_Step(slot.number, function, args), type(slot.example)))
+        example = function(*(a.example if type(a) is Slot else a for a in args))
+        return self.expect(example, function, *args)
+
+    def expect(self, example: object, function: Callable[..., object], *args: object) -> Slot:
+        """As `compute`, where the result for this call is known."""
+        slot, sources = self._slot(example), [arg.number for arg in args if type(arg) is Slot]
+        step = self.steps[slot.number] = _Step(slot.number, function, args)
+        self._pure.append((step, type(example)))
+        if symbols := hlo.dims.symbols_in([self.lengths.get(number) for number in sources]):
+            self.lengths[slot.number] = symbols
+        if not self.changed.isdisjoint(sources):
+            self.changed.add(slot.number)
         return slot
 
     def effect(self, example: object, function: Callable[..., object], *args: object) -> Slot:
@@ -85,6 +101,8 @@ class HostProgram:
 
     def pin(self, slot: Slot) -> Any:
         """The slot's value. The trace then holds only for calls in which it is the same."""
+        if type(slot.example) not in (bool, np.bool_):
+            hlo.dims.require_exact(self.lengths.get(slot.number))
         self._pinned[slot.number] = slot.example
         return slot.example
 
@@ -98,7 +116,7 @@ class HostProgram:
 
     def seal(self) -> None:
         """Drop what only tracing needs."""
-        self.builder, self.arguments, self.memo = None, {}, {}
+        self.builder, self.arguments, self.memo, self.steps = None, {}, {}, {}
 
     def evaluate(self, inputs: Sequence[object]) -> list[Any] | None:
         """The values of the pure slots, or None if the trace does not hold for these inputs."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zymase.hlo import Array, DType, Shape
+from zymase.hlo import Array, DType, Shape, dims
 
 
 class Layout(NamedTuple):
@@ -41,9 +41,21 @@ class Layout(NamedTuple):
         return cls(array.shape, array.strides, offset)
 
     @property
+    def is_variable(self) -> bool:
+        return dims.is_variable((*self.shape, *self.strides, self.offset))
+
+    @property
+    def typical(self) -> Layout:
+        """A fixed layout whose axes lie in the same order. No variable length is 0 or 1 there."""
+        if not self.is_variable:
+            return self
+        return Layout(*(tuple(map(dims.typical, numbers)) for numbers in self[:2]))
+
+    @property
     def memory_order(self) -> Shape:
         """The axes from slowest to fastest."""
-        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
+        strides = self.typical.strides
+        return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
 
     def is_contiguous(self, itemsize: int, fortran: bool = False) -> bool:
         axes = range(len(self.shape))
@@ -53,6 +65,8 @@ class Layout(NamedTuple):
         )
 
     def may_overlap_itself(self, itemsize: int) -> bool:
+        if self.is_variable:
+            return self.typical.may_overlap_itself(itemsize)
         reach = itemsize
         for axis in reversed(self.memory_order):
             if self.shape[axis] > 1:
@@ -70,23 +84,25 @@ class Layout(NamedTuple):
 
     def reshaped(self, shape: Shape, itemsize: int) -> Layout | None:
         """The layout after a C-order reshape, or None where NumPy has to copy."""
-        if math.prod(shape) <= 1:
+        if math.prod(shape) in (0, 1):
             return self._replace(shape=shape, strides=Layout.dense(shape, itemsize).strides)
         runs: list[list[int]] = []  # [length, stride] of each evenly spaced run, fastest last
         for length, stride in zip(self.shape, self.strides, strict=True):
-            if length > 1 and runs and runs[-1][1] == length * stride:
+            if length != 1 and runs and runs[-1][1] == length * stride:
                 runs[-1] = [runs[-1][0] * length, stride]
-            elif length > 1:
+            elif length != 1:
                 runs.append([length, stride])
+        if len(runs) == 1:  # Variable lengths need not divide each other visibly.
+            return self._replace(shape=shape, strides=Layout.dense(shape, runs[0][1]).strides)
         strides = []
         left, stride = runs.pop()
         for length in reversed(shape):
-            if left == 1 and runs and length > 1:
+            if left == 1 and runs and length != 1:
                 left, stride = runs.pop()
-            if left % length:
+            if (left := dims.quotient(left, length)) is None:
                 return None
             strides.append(stride)
-            left, stride = left // length, stride * length
+            stride *= length
         return self._replace(shape=shape, strides=tuple(reversed(strides)))
 
 
@@ -118,7 +134,9 @@ def real_view(base: Array, layout: Layout, dtype: DType, writeable: bool) -> Arr
 
 def result_order(shape: Shape, operands: Sequence[Layout]) -> Shape | None:
     """The memory order that NumPy gives an elementwise result. None stands for C order."""
-    if len(shape) < 2 or all(_descends(layout) for layout in operands):
+    if len(shape) < 2:
+        return None
+    if all(map(_descends, operands := [layout.typical for layout in operands])):
         return None
     # NumPy's rule has many cases, so ask it about arrays of two elements an axis.
     dummies = []

@@ -31,6 +31,9 @@ class Route:
     """Takes a call in the head of a `for` loop, as in `for i in range(n)`."""
     indexable: object = None
     """Takes the place of an object that is indexed and not called, such as `np.mgrid`."""
+    takes_variable_sizes: bool = False
+    """Whether the implementation is right for any lengths that variable axes may have, 0 and 1
+    included. If not, it gets exact ones."""
     may_run_on_host: bool = True
     """False where a call on a copy of the array would not do the same."""
     refusal: str = f"it is not implemented. {_WAY_OUT}"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 import weakref
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
-from zymase import hlo
+from zymase import hlo, padding
 from zymase.errors import SourceLine, TraceError, located
 from zymase.hlo import Array, DType, Value
 from zymase.objects import Key, Scopes
@@ -18,6 +18,9 @@ from zymase.tracing.layout import Layout
 
 _current: ContextVar[Trace | None] = ContextVar("zymase.trace", default=None)
 active_trace = _current.get
+_MOST_PADDED_BYTES = 2**25
+TOO_LARGE = "an array that is too large at its bound"
+"""As the cause of `NeedsExactSize`, it asks only for a capacity."""
 
 
 def current_trace() -> Trace:
@@ -58,6 +61,17 @@ class Work(TraceLocal):
     """The NumPy calls that have been traced, and other work in that unit."""
     largest = 0
     """The size of the largest array so far."""
+
+    def __init__(self) -> None:
+        self.loose: set[hlo.Symbol] = set()
+        """The symbols whose bounds may be far above their values, as that of a mask's count is."""
+
+    def note_array(self, size: int, itemsize: int) -> None:
+        most = hlo.dims.estimate(size)
+        is_swollen = most > 8 * self.largest and most * itemsize > _MOST_PADDED_BYTES
+        if is_swollen and (loose := self.loose & hlo.dims.symbols_in(size)):
+            raise hlo.NeedsExactSize(*loose, cause=TOO_LARGE)
+        self.largest = max(self.largest, most)
 
 
 class Caller(TraceLocal):
@@ -141,8 +155,7 @@ class Buffer:
         """Or, if nothing can fix it, the error for code that does rely on it."""
         self.trace.own(self)
         if layout.shape:
-            work = Work.current()
-            work.largest = max(work.largest, math.prod(layout.shape))
+            Work.current().note_array(math.prod(layout.shape), dtype.itemsize)
 
     @property
     def is_scratch(self) -> bool:
@@ -248,6 +261,10 @@ class Trace:
         """Whether the trace can be entered again after `with`, until `end`."""
         self.ended = False
         self._owned: list[weakref.ref[Buffer]] = []
+        self.sizes: dict[hlo.Symbol, Buffer] = {}
+        """The symbols that it has defined, each with the number that it stands for."""
+        self.memo: dict[Hashable, Any] = {}
+        """What holds in this trace and in those inside it."""
 
     def __enter__(self) -> Trace:
         self.builder.__enter__()
@@ -267,7 +284,7 @@ class Trace:
             self.end()
 
     def end(self) -> None:
-        self.ended = True
+        self.ended, self.memo = True, {}
         for buffer in self.live_buffers():
             buffer.state = buffer.state._replace(value=None)  # Lets the module be freed.
             buffer.fix_layout = None
@@ -277,6 +294,11 @@ class Trace:
         while trace is not None and trace is not outer:
             trace = trace.parent
         return trace is outer
+
+    def knows(self, *lengths: object) -> bool:
+        """Whether the variable ones among these lengths mean anything here."""
+        unknown = hlo.dims.symbols_in(lengths) - self.sizes.keys()
+        return not unknown or (self.parent is not None and self.parent.knows(unknown))
 
     def lane_numbers(self) -> list[Value]:
         """Of each `vmap` that this trace is in."""
@@ -299,16 +321,24 @@ class Trace:
         """This trace's buffers that something still refers to."""
         return [b for ref in self._owned if (b := ref()) is not None and b.trace is self]
 
+    def function(self, results: Sequence[Value], is_final: bool = False) -> hlo.Function:
+        """What has been recorded, without this trace's symbols. See `padding.padded`."""
+        sizes = {symbol: self.builder.local(x.read()) for symbol, x in self.sizes.items()}
+        function = self.builder.finish(results)
+        return padding.padded(function, sizes, is_final) if sizes else function
+
     def finish(self, results: Sequence[Value]) -> Closure:
         """End an inner trace. What it leaves behind in buffers follows `results` as results."""
+        own = hlo.dims.symbols_in([x.shape for x in results]) & self.sizes.keys()
+        hlo.dims.require_exact(*own, cause="a transform of a function that returns it")
         live = self.live_buffers()
         traced = [buffer for buffer in live if buffer.state.value is not None]
         poisoned = {b: b.state for b in self.outer_writes if b.state.poison}
         written = [buffer for buffer in self.outer_writes if buffer not in poisoned]
         left_behind = [buffer.read() for buffer in written + traced]
-        function = self.builder.finish([*results, *left_behind])
+        function = self.function([*results, *left_behind])
         known = [buffer for buffer in live if buffer.state.value is None]
-        return Closure(function, written, traced, known, poisoned)
+        return Closure(function, written, traced, known, poisoned, self.sizes)
 
 
 class Closure(NamedTuple):
@@ -319,6 +349,7 @@ class Closure(NamedTuple):
     traced: list[Buffer]
     known: list[Buffer]
     poisoned: dict[Buffer, State]
+    sizes: dict[hlo.Symbol, Buffer]
 
     def commit(self, left_behind: Sequence[Value | None]) -> None:
         """Apply the writes, and hand the inner arrays that are still in use to the current trace.
@@ -331,9 +362,13 @@ class Closure(NamedTuple):
             buffer.replace(State(value))
         for buffer, state in self.poisoned.items():
             buffer.replace(state)
-        for buffer, value in zip(self.traced, left_behind[count:], strict=True):
-            if value is not None:
-                buffer.state = State(value)
+        values = dict(zip(self.traced, left_behind[count:], strict=True))
+        trace.sizes |= {symbol: x for symbol, x in self.sizes.items() if values[x] is not None}
+        for buffer, value in values.items():
+            if value is not None and trace.knows(shape := buffer.layout.shape):
+                buffer.state = State(
+                    hlo.resize(value, shape) if hlo.dims.is_variable(shape) else value
+                )
                 trace.own(buffer)
         for buffer in self.known:
             trace.own(buffer)

@@ -36,7 +36,7 @@ def traced_rule(body: hlo.Body, types: Sequence[TensorType], name: str) -> Funct
         results = body(*[trace.builder.argument(tensor) for tensor in types])
         if trace.outer_writes:
             raise _impure(name)
-        return hlo.verify(trace.builder.finish(results), "tracing")
+        return hlo.verify(trace.function(results), "tracing")
 
 
 def _impure(name: str) -> TraceError:

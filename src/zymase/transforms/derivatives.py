@@ -214,6 +214,10 @@ class _Sweep:
         self.function = function
         self.apply = internal(Pullback._apply)
 
+    def _zymase_symbols(self) -> frozenset[hlo.Symbol]:
+        """They must be fixed if the pullback leaves the call."""
+        return hlo.symbols_of(self.function.body)
+
 
 class Pullback:
     """Maps a cotangent of the output to a tuple of the cotangents of the arguments."""

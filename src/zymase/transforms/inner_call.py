@@ -67,7 +67,7 @@ class InnerCall:
             except (Exception, Suspended) as error:
                 if host.holds_live_value(error):  # Its values would not outlive this trace.
                     host.raise_from_inner_trace(error)
-                unfinished.append(trace.builder.finish([]))
+                unfinished.append(trace.function([]))
                 raise
             finally:
                 transaction.roll_back()

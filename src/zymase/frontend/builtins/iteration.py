@@ -35,6 +35,8 @@ def _range(*bounds: Count) -> Any:
     start, stop, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
     if not any(map(is_unknown, bounds)):
         start, step = (host_result(int, [x]) for x in (start, step))
+        if type(step) is int and step == 1:  # In this form, a variable length stays evident.
+            return progression(start, 1, host_result(max, [host_result(int, [stop]) - start, 0]))
         return progression(start, step, host_result(lambda *given: len(range(*given)), bounds))
     first, last, stride = (tracing.value_of(x, hlo.INDEX) for x in (start, stop, step))
     if stride.splat in (None, 0):

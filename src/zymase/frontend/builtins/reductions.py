@@ -20,7 +20,6 @@ from zymase.frontend.control.conditions import if_, not_, require
 from zymase.frontend.control.loops import for_, search
 from zymase.frontend.control.operators import compare, extreme_of_two, holds_unknown
 from zymase.frontend.rewrite.intrinsics import intrinsic
-from zymase.numpy_ops.ragged.array import RaggedArray
 from zymase.tracing import (
     Condition,
     Function,
@@ -278,13 +277,11 @@ def _of_items(
 
 
 def _is_vector(x: object) -> bool:
-    if type(x) is RaggedArray:
-        return x.ndim == 1
-    return bool(is_unknown(x) and x.ndim == 1 and x.size)
+    return is_unknown(x) and x.ndim == 1 and tracing.shape_of(x) != (0,)
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
-    if not (_is_vector(items) or (is_unknown(items) and items.ndim and len(items))):
+    if not (_is_vector(items) or (is_unknown(items) and items.ndim and items.shape[0])):
         return sum(items, start)
     return start + np.sum(items, axis=0, dtype=tracing.result_type(items, start))
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from zymase import tracing
 from zymase.errors import UnsupportedError, located, user_line
-from zymase.numpy_ops.ragged.array import RaggedArray
 from zymase.tracing import (
     Function,
     HostNumber,
@@ -21,7 +20,6 @@ from zymase.tracing.arrays.annotations import Numeric
 from zymase.tracing.arrays.host_numbers import host_result, is_host_operand
 from zymase.tracing.arrays.scalars import as_int
 
-_STAND_INS = (TracedArray, RaggedArray)
 _RESULTS: dict[object, type] = {callable: bool, hasattr: bool, len: int}
 
 
@@ -83,7 +81,7 @@ def _type(*args: object, **kwargs: object) -> Any:
         return args[0]._class()
     if len(args) == 1 and type(args[0]) is MixedScalar:
         return tracing.per_variant(_type, *args)
-    is_stand_in = len(args) == 1 and isinstance(args[0], _STAND_INS)
+    is_stand_in = len(args) == 1 and isinstance(args[0], TracedArray)
     return args[0].__class__ if is_stand_in else type(*args, **kwargs)
 
 
@@ -97,7 +95,7 @@ def _hasattr(x: object, name: str) -> Any:
     """A stand-in has what an instance of its class has: no `__dict__`, say, or `__call__`."""
     if type(x) is MixedScalar:
         return tracing.per_variant(_hasattr, x, name)
-    if isinstance(x, _STAND_INS):
+    if isinstance(x, TracedArray):
         return any(name in vars(base) for base in x.__class__.__mro__)
     return hasattr(x, name)
 
@@ -105,7 +103,7 @@ def _hasattr(x: object, name: str) -> Any:
 def _getattr(x: object, name: str, *default: object) -> Any:
     if type(x) is MixedScalar and default:
         return tracing.per_variant(lambda variant: _getattr(variant, name, *default), x)
-    is_lacking = default and isinstance(x, _STAND_INS) and not _hasattr(x, name)
+    is_lacking = default and isinstance(x, TracedArray) and not _hasattr(x, name)
     return default[0] if is_lacking else getattr(x, name, *default)
 
 
@@ -114,7 +112,7 @@ register(type, replacement=_type)
 _or_on_host(callable, callable)
 _or_on_host(hasattr, _hasattr)
 _or_on_host(getattr, _getattr)
-_or_on_host(len, lambda x: x.shape[0] if type(x) is RaggedArray else len(x))
+_or_on_host(len, lambda x: x.shape[0] if type(x) is TracedArray and x.ndim else len(x))
 register(id, replacement=lambda x: tracing.Caller.current().identify(x))
 replace(bool, truth)
 replace(pow, _pow)

@@ -15,7 +15,6 @@ import numpy as np
 from zymase import hlo, tracing
 from zymase.frontend.control.operators import are_numbers, indexable
 from zymase.frontend.rewrite.source import is_converted
-from zymase.numpy_ops.ragged.array import RaggedArray
 from zymase.tracing import Count, HostObject, TracedArray, host, is_unknown, regions
 
 ENDLESS = 2**62
@@ -72,13 +71,11 @@ def indexed(items: Any, shortest_list: int = LONG_LIST, takes_bars: bool = False
         return progression(items.start, items.step, len(items))
     if type(items) in (TracedArray, np.ndarray) and items.ndim and items.dtype in hlo.ELEMENT_NAMES:
         return Indexed(
-            len(items),
+            items.shape[0],
             lambda i: tracing.call(operator.getitem, (items, i)),
             None,
             is_unknown(items),
         )
-    if type(items) is RaggedArray:
-        return Indexed(items.shape[0], items.__getitem__, None, True)
     return None
 
 

@@ -164,12 +164,15 @@ class Loop:
             self.why_unrolled = str(tracing.explained(error))
             return LoopPlan(trips=0)
 
-        lines = rolled.lines
+        lines, sizes = rolled.lines, tracing.sizes.Sizes.current()
+        # Arrays that still change their shapes after two steps will go on doing so.
+        merges_shapes, will_run = sizes.merges_shapes, tracing.host.HostCalls.current().will_run
+        sizes.merges_shapes |= self.done >= 2 and will_run
         rolled.open, rolled.lines = rolled.open + 1, [*lines, *filter(None, [self._line])]
         try:
             return tracing.retrying(attempt, LoopPlan(), leave_to_python)
         finally:
-            rolled.open, rolled.lines = rolled.open - 1, lines
+            rolled.open, rolled.lines, sizes.merges_shapes = rolled.open - 1, lines, merges_shapes
 
 
 # Whatever holds a loop can run its body, so a region must see that, but not the bookkeeping.

@@ -38,7 +38,15 @@ def cumulative(x: Value, axis: int, combiner: str, reverse: bool = False) -> Val
     combine, identity = COMBINERS[combiner]
     reach = (0, length - 1) if reverse else (length - 1, 0)
 
+    def by_doubling(distance: Value, y: Value) -> list[Value]:
+        edges = [hlo.resized((0,) * y.ndim, axis, n) for n in (0, length)]
+        padded = hlo.pad(y, identity(y.dtype), *(edges if reverse else edges[::-1]))
+        start = distance if reverse else length - distance
+        return [distance * 2, combine(hlo.dynamic_slice_axis(padded, axis, start, length), y)]
+
     def decomposition(operand: Value) -> list[Value]:
+        if hlo.dims.is_variable([length]):  # A window's length must be fixed.
+            return hlo.while_(lambda n, _: n < length, by_doubling, [hlo.constant(1), operand])[1:]
         return hlo.reduce_window(
             [operand],
             [identity(operand.dtype)],

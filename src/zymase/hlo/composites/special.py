@@ -21,6 +21,7 @@ GAMMA = "@zymase.gamma"
 GAMMAINC = "@zymase.gammainc"
 GAMMAINCC = "@zymase.gammaincc"
 BETAINC = "@zymase.betainc"
+ELEMENTWISE = (ERFINV, ERFCINV, GAMMA, GAMMAINC, GAMMAINCC, BETAINC)
 
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 """B2, B4, ..."""

@@ -65,6 +65,7 @@ def composite(
         memo, key = current_builder().context.memo, (kind, types, repr(attributes))
         if key not in memo:
             memo[key] = _build_without_lines(decomposition, types, name)
+            memo[key].source = decomposition
         decomposition = memo[key]
         assert isinstance(decomposition, Function)
     attrs: dict[str, Any] = {"name": name, "decomposition": decomposition}

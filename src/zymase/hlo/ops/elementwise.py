@@ -6,8 +6,18 @@ from typing import Any
 import numpy as np
 
 from zymase.hlo.builder import emit
+from zymase.hlo.dims import Dim, is_variable
 from zymase.hlo.graph import Operand, Value
-from zymase.hlo.types import BOOL, DType, Shape, TensorType, complex_dtype, is_complex, real_dtype
+from zymase.hlo.types import (
+    BOOL,
+    INDEX,
+    DType,
+    Shape,
+    TensorType,
+    complex_dtype,
+    is_complex,
+    real_dtype,
+)
 
 _STABLEHLO = """
     abs add and atan2 cbrt ceil clamp compare complex convert cosine count_leading_zeros divide
@@ -21,10 +31,16 @@ _CHLO = """
     is_inf is_neg_inf is_pos_inf lgamma mulhi next_after polygamma sinh square tan zeta
 """
 ELEMENTWISE = frozenset(_STABLEHLO.split() + [f"chlo.{name}" for name in _CHLO.split()])
+SIZE = "@zymase.size"
+"""The op that gives a variable length as a number."""
 
 
 def constant(contents: Any, dtype: Any = None) -> Value:
     """A constant with a copy of `contents`. One repeated element is stored once."""
+    if type(contents) is Dim:
+        attrs = {"call_target_name": SIZE[1:], "backend_config": repr(contents)}
+        length = emit("custom_call", (), [TensorType((), INDEX)], attrs, host=contents).result
+        return convert(length, dtype or INDEX)
     array = np.asarray(contents)
     compact = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
     data = np.array(compact, dtype or array.dtype.newbyteorder("="), order="C")
@@ -37,9 +53,14 @@ def constant(contents: Any, dtype: Any = None) -> Value:
 
 
 def full(shape: Shape, fill: Any, dtype: Any) -> Value:
+    shape = tuple(shape)
+    if type(fill) is Dim or isinstance(fill, Value):
+        one = convert(fill if isinstance(fill, Value) else constant(fill), dtype)
+        return _expand(one, shape, one.dtype)
+    if is_variable(shape):
+        return full(shape, full((), fill, dtype), dtype)
     with np.errstate(over="ignore"):
         scalar = np.array(fill, dtype)
-    shape = tuple(shape)
     value = np.ndarray(shape, scalar.dtype, scalar, strides=(0,) * len(shape))
     return emit("constant", (), [TensorType(shape, value.dtype)], {"value": value}).result
 

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from zymase.hlo.attributes import GatherDims, ScatterDims
 from zymase.hlo.builder import Region, emit
+from zymase.hlo.dims import Dim, estimate, is_variable, lowest, maximum
 from zymase.hlo.graph import Op, Operand, Value
 from zymase.hlo.ops.elementwise import constant, convert, full
 from zymase.hlo.types import INDEX, Shape, TensorType
@@ -16,7 +17,7 @@ SLICE_KEYS = ("start_indices", "limit_indices", "strides")
 
 
 def _ints(numbers: Iterable[int]) -> Shape:
-    return tuple(map(int, numbers))
+    return tuple([n if type(n) is Dim else int(n) for n in numbers])
 
 
 def _shaped(x: Value, shape: Iterable[int]) -> list[TensorType]:
@@ -55,7 +56,7 @@ def kept_axes(old: Shape, new: Shape) -> dict[int, int] | None:
 
 def is_small_part(part_size: int, size: int) -> bool:
     """Whether moving just a part of an array is faster than a fused pass over all of it."""
-    return 0 < 8 * part_size <= size
+    return 0 < 8 * estimate(part_size) <= estimate(size)
 
 
 def inverse_permutation(permutation: Sequence[int]) -> Shape:
@@ -64,7 +65,8 @@ def inverse_permutation(permutation: Sequence[int]) -> Shape:
 
 def reshape(x: Value, shape: Iterable[int]) -> Value:
     shape = _ints(shape)
-    assert math.prod(shape) == x.size, f"cannot reshape {x.type} to {shape}"
+    size = math.prod(shape)  # Variable sizes may be equal although they look different.
+    assert size == x.size or is_variable([size, x.size]), f"cannot reshape {x.type} to {shape}"
     return x if shape == x.shape else emit("reshape", [x], _shaped(x, shape)).result
 
 
@@ -95,12 +97,18 @@ def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
     return broadcast_in_dim(x, shape, range(len(shape) - x.ndim, len(shape)))
 
 
+def _count(start: int, limit: int, stride: int) -> int:
+    if not is_variable([start, limit]):
+        return len(range(start, limit, stride))
+    return limit - start if stride == 1 else maximum(limit - start + stride - 1, 0) // stride
+
+
 def slice_(
     x: Value, starts: Iterable[int], limits: Iterable[int], strides: Iterable[int] | None = None
 ) -> Value:
     starts, limits = _ints(starts), _ints(limits)
     strides = (1,) * x.ndim if strides is None else _ints(strides)
-    shape = tuple(len(range(*bounds)) for bounds in zip(starts, limits, strides, strict=True))
+    shape = tuple(map(_count, starts, limits, strides))
     if shape == x.shape:
         return x
     attrs = {"start_indices": starts, "limit_indices": limits, "strides": strides}
@@ -114,7 +122,7 @@ def slice_axis(x: Value, axis: int, start: int, limit: int, stride: int = 1) -> 
 
 
 def reverse(x: Value, dimensions: Iterable[int]) -> Value:
-    dimensions = _ints(axis for axis in dimensions if x.shape[axis] > 1)
+    dimensions = _ints(axis for axis in dimensions if x.shape[axis] not in (0, 1))
     return emit("reverse", [x], [x.type], {"dimensions": dimensions}).result if dimensions else x
 
 
@@ -130,7 +138,7 @@ def pad(
     if not any(low + high + interior):
         return x
     shape = (
-        before + n + max(n - 1, 0) * gap + after
+        before + n + (gap and maximum(n - 1, 0) * gap) + after
         for n, before, after, gap in zip(x.shape, low, high, interior, strict=True)
     )
     attrs = {"edge_padding_low": low, "edge_padding_high": high, "interior_padding": interior}
@@ -140,7 +148,7 @@ def pad(
 def edge_padding(op: Op) -> tuple[Shape, Shape] | None:
     """The widths before and after each axis, for a `pad` that neither crops nor adds gaps."""
     low, high, gaps = (op.attrs[key] for key in PAD_KEYS)
-    return None if any(gaps) or min(low + high, default=0) < 0 else (low, high)
+    return None if any(gaps) or any(lowest(n) < 0 for n in low + high) else (low, high)
 
 
 def concatenate(parts: Sequence[Value], dimension: int) -> Value:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from zymase.hlo.attributes import ConvDims, DotDims, window_defaults
 from zymase.hlo.builder import Body, Region, emit
+from zymase.hlo.dims import is_variable
+from zymase.hlo.dims import maximum as larger
 from zymase.hlo.graph import Block, Operand, Value
 from zymase.hlo.ops.elementwise import add, and_, maximum, minimum, multiply, or_
 from zymase.hlo.ops.movement import as_scalar, other_axes, scalar_type
@@ -86,6 +88,10 @@ def window_count(
     size: int, window: int, stride: int, padding: tuple[int, int], base_dilation: int, dilation: int
 ) -> int:
     """How many windows fit along one axis."""
+    if is_variable([size, window, *padding]):
+        span = (window - 1) * dilation + 1
+        room = (size - 1) * base_dilation + 1 + sum(padding) - span
+        return larger(room + stride, 0) // stride
     padded = (size and (size - 1) * base_dilation + 1) + sum(padding)
     span = window and (window - 1) * dilation + 1
     return 0 if padded <= 0 or span > padded else (padded - span) // stride + 1

@@ -2,18 +2,21 @@
 
 import dataclasses
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
-from zymase import frontend
-from zymase.errors import Error, SourceLine, UnsupportedError
+from zymase import frontend, hlo
+from zymase.errors import Error, SourceLine, TraceError, UnsupportedError
 from zymase.jitting.capture.call import Call
 from zymase.jitting.capture.overlap import Group
+from zymase.jitting.capture.variable import Axes
 from zymase.objects import Key, Kind, Node, Reads
-from zymase.tracing.host import HostCalls, Knowledge
+from zymase.tracing.host import HostCalls, Knowledge, is_the_programs_own
 from zymase.tracing.regions import LastResort
+from zymase.tracing.sizes import Sizes, with_exact
 
 Numbers = Literal["traced", "on host", "fixed"]
+_ABOUT_SIZES = ("exact", "capacities", "growing", "plain_lists", "merges_shapes")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Plan:
     """Functions that must be converted although no rewritten code calls them."""
     host: Knowledge = dataclasses.field(default_factory=Knowledge)
     reads: Reads = dataclasses.field(default_factory=Reads)
+    has_buckets: bool = True
     ends_in_error: bool = False
     """Whether an error ends the program, so that the effects before it happen."""
 
@@ -46,6 +50,10 @@ class Planner:
         """Those of the latest attempt."""
         self.package_calls = frontend.PackageCalls()
         self.last_resort = LastResort()
+        self.sizes = Sizes()
+        self.bucket: Callable[[int, int], int] | None = None
+        """See `Sizes.bucket`. It is None once variable axes have led to an error."""
+        self.variable_axes: Callable[[Call], Mapping[Node, Axes]] = lambda call: {}
         self._least = first.host
         """What every plan from here on knows."""
         self._compared: Reads | None = None
@@ -72,6 +80,9 @@ class Planner:
         calls = self.host_calls
         if functions := frontend.functions_to_blame(error) - plan.converted:
             return dataclasses.replace(plan, converted=plan.converted | functions)
+        if self.sizes.bucketed:
+            self.bucket, self.variable_axes = None, lambda call: {}
+            return dataclasses.replace(plan, has_buckets=False)
         if self._cautious:
             numbers = self._cautious.pop(0)
             return Plan(numbers, self.first.unrolled, (), plan.converted, plan.host, plan.reads)
@@ -84,9 +95,22 @@ class Planner:
         may_help = not calls.has_traps and not isinstance(error, UnsupportedError)
         if may_help and (knowledge := calls.more_cautious()) != plan.host:
             return dataclasses.replace(plan, host=knowledge)
+        if (knowledge := self._with_other_sizes(plan.host, error)) != plan.host:
+            self._least = self._least.replace(**{n: getattr(knowledge, n) for n in _ABOUT_SIZES})
+            self._compared = None
+            return Plan("traced", self.first.unrolled, (), plan.converted, knowledge, plan.reads)
         if (knowledge := self.last_resort.conceding(self._least, error)) != self._least:
             self._least, self._compared = knowledge, None  # Caution so far was for this error.
             return Plan("traced", self.first.unrolled, (), plan.converted, knowledge, plan.reads)
         is_unsure = calls.has_traps or calls.has_guesses
         must_run = is_unsure or (calls.has_effects and not isinstance(error, Error))
         return dataclasses.replace(plan, ends_in_error=True) if must_run else plan
+
+    def _with_other_sizes(self, knowledge: Knowledge, error: Exception) -> Knowledge:
+        """Lengths vary where fixed ones differ, and are fixed where variable ones may be at fault."""
+        if self.sizes.has_differing_shapes and isinstance(error, TraceError):
+            if not knowledge.merges_shapes:
+                return knowledge.replace(merges_shapes=True)
+        if isinstance(error, UnsupportedError | MemoryError) or is_the_programs_own(error):
+            return knowledge
+        return with_exact(knowledge, hlo.NeedsExactSize(*self.sizes.lasting))

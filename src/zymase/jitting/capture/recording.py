@@ -23,6 +23,7 @@ from zymase.jitting.capture.refusals import (
     refuse_traced_text,
     refusing_unseen_changes,
 )
+from zymase.jitting.capture.variable import Axes, VariableArrays
 from zymase.jitting.options import Options, applied, collecting, combined
 from zymase.numpy_ops.random_generators import stand_in_for_generator
 from zymase.numpy_ops.ufuncs.float_errors import raised_float_errors
@@ -39,7 +40,18 @@ from zymase.objects import (
     kind_of,
     observing,
 )
-from zymase.tracing import Buffer, HostNumber, Layout, Slot, State, TracedArray, TracedScalar, host
+from zymase.runtime import Grid
+from zymase.tracing import (
+    Buffer,
+    HostNumber,
+    Layout,
+    Slot,
+    State,
+    TracedArray,
+    TracedScalar,
+    host,
+    sizes,
+)
 from zymase.tracing.host import HostCalls, HostObject, Suspended
 from zymase.tracing.regions import Copies, Identities, LastResort, Variables
 
@@ -49,7 +61,21 @@ class Input(NamedTuple):
 
     source: Node | Group
     value: Value
+    """It is padded if the array has variable axes."""
     buffer: Buffer
+    initial: Value
+    """What the buffer holds at the start."""
+
+
+@contextlib.contextmanager
+def _fixing_lengths(plan: Plan) -> Iterator[None]:
+    try:
+        yield
+    except hlo.NeedsExactSize as need:
+        error = sizes.refusal(need)
+        if (knowledge := sizes.with_exact(plan.host, need)) == plan.host:
+            raise error from None
+        raise tracing.Retrace(plan, error, host=knowledge) from None
 
 
 @contextlib.contextmanager
@@ -58,6 +84,7 @@ def record(
 ) -> Iterator[Recording]:
     """Trace a call. Inside `with` the trace is still open; after it the user's objects are back."""
     with (
+        _fixing_lengths(plan),
         Shield() as shield,
         collecting() as met,
         contextlib.ExitStack() as exclusive,
@@ -70,7 +97,14 @@ def record(
         planner.last_resort = LastResort.current()
         call = walk(plan.host.on_host - plan.host.in_trace, plan.reads)
         call.refuse_foreign_arrays()
-        recording = Recording(call, plan, planner.changing(call, plan), trace)
+        planner.sizes, changing = sizes.Sizes.current(), planner.changing(call, plan)
+        is_on_mesh = isinstance(options.device, Grid) or any(
+            type(leaf.obj) is DeviceArray and isinstance(leaf.obj.device, Grid)
+            for leaf in call.graph.leaves
+        )
+        planner.sizes.bucket = None if is_on_mesh else planner.bucket
+        variable = planner.variable_axes(call) if planner.sizes.bucket else {}
+        recording = Recording(call, plan, changing, variable, trace)
         caller, loops = tracing.Caller.current(), tracing.RolledLoops.current()
         loops.plan, loops.unrolled = plan, plan.unrolled
         transaction = Transaction(call.graph, recording.stand_ins, on_exposed=threads.note_original)
@@ -144,7 +178,14 @@ class Recording:
     is_reusable: bool
     """False if it had an effect on a library's object, which only tracing again can repeat."""
 
-    def __init__(self, call: Call, plan: Plan, changing: set[int], trace: tracing.Trace) -> None:
+    def __init__(
+        self,
+        call: Call,
+        plan: Plan,
+        changing: set[int],
+        variable: Mapping[Node, Axes],
+        trace: tracing.Trace,
+    ) -> None:
         self.call, self.plan, self.trace = call, plan, trace
         self.reader, self.float_errors = frontend.Reader.current(), raised_float_errors()
         self.attributes: dict[Node, set[str]] = {}
@@ -159,7 +200,8 @@ class Recording:
         """The caller's arrays that the function made read-only."""
         self.merged_callers: list[Node] = []
         """See `Identities`."""
-        self._make_stand_ins(changing)
+        self.variable = VariableArrays(self._input)
+        self._make_stand_ins(changing, variable)
 
     @contextlib.contextmanager
     def observing_attributes(self, transaction: Transaction) -> Iterator[None]:
@@ -222,7 +264,7 @@ class Recording:
         self.host_inputs.append(node)
         return self.trace.host.input(example)
 
-    def _make_stand_ins(self, changing: set[int]) -> None:
+    def _make_stand_ins(self, changing: set[int], variable: Mapping[Node, Axes]) -> None:
         call, plan = self.call, self.plan
         for group in plan.groups:
             buffer = self._buffer(group, group.whole, group.dtype)
@@ -240,19 +282,26 @@ class Recording:
                 as_input = functools.partial(self._input, node, None)
                 self.stand_ins[node] = HostObject._of_input(x, as_input)
             elif node.has_identity:
-                self.stand_ins[node] = self._array(node, passed or node.index in changing)
+                axes = variable.get(node, {}).items()
+                free = {axis: kin for axis, kin in axes if (node.keys, axis) not in plan.host.exact}
+                self.stand_ins[node] = self._array(node, passed or node.index in changing, free)
             elif passed and kind is Kind.SCALAR and plan.numbers == "traced":
                 self.stand_ins[node] = TracedScalar(self._buffer(node, Layout((), ()), x.dtype))
+                sizes.Sizes.current().has_traced_scalars = True
             elif node.index in changing or (
                 passed and kind is Kind.SCALAR and plan.numbers == "on host"
             ):
-                self.stand_ins[node] = HostNumber(self._input(node, x))
+                self.stand_ins[node] = number = HostNumber(self._input(node, x))
+                self.trace.host.changed.update([number._slot.number] * (node.index in changing))
 
-    def _array(self, node: Node, unknown: bool) -> TracedArray:
+    def _array(self, node: Node, unknown: bool, variable: Axes) -> TracedArray:
         x = node.obj
         on_device = type(x) is DeviceArray
         layout = x._layout._replace(offset=0) if on_device else Layout.of(x)
-        contents = None if unknown or on_device or not x.dtype.isnative else np.asarray(x)
+        layout = self.variable.layout(node, variable) if variable else layout
+        contents = (
+            None if unknown or variable or on_device or not x.dtype.isnative else np.asarray(x)
+        )
         buffer = self._buffer(node, layout, x.dtype.newbyteorder("="), contents)
         if on_device and x._is_scalar:
             return TracedScalar(buffer)
@@ -261,8 +310,11 @@ class Recording:
     def _buffer(
         self, source: Node | Group, layout: Layout, dtype: hlo.DType, known: hlo.Array | None = None
     ) -> Buffer:
-        value = self.trace.builder.argument(TensorType(layout.shape, dtype))
-        self.inputs.append(Input(source, value, Buffer(State(value, known), dtype, layout)))
+        padded = TensorType(tuple(map(hlo.dims.highest, layout.shape)), dtype)
+        value = self.trace.builder.argument(padded)
+        initial = hlo.resize(value, layout.shape)
+        buffer = Buffer(State(initial, known), dtype, layout)
+        self.inputs.append(Input(source, value, buffer, initial))
         return self.inputs[-1].buffer
 
     def forget_objects(self) -> None:
@@ -273,7 +325,7 @@ class Recording:
     @property
     def written(self) -> list[Input]:
         inputs = () if self.is_cut_short else self.inputs
-        return [given for given in inputs if given.buffer.state.value is not given.value]
+        return [given for given in inputs if given.buffer.state.value is not given.initial]
 
 
 def _edited(transaction: Transaction, x: object) -> tuple[dict[Key, Any], list[Key]]:

@@ -67,6 +67,8 @@ class Read(NamedTuple):
     """By the id of a table. None stands for all."""
     constants: Mapping[Probe, object]
     float_errors: list[str]
+    patterns: Mapping[Node, Callable[[Any], bool]]
+    """For the arrays that have variable axes."""
 
 
 def matcher(
@@ -149,7 +151,10 @@ class _Writer(Source):
         for node, name in self._bound.items():
             if node.has_identity or (node.is_mutable and not isinstance(node.container, Scope)):
                 is_array = type(node.obj) in (DeviceArray, np.ndarray)
-                alike[type(node.obj), is_array and node.obj.shape].append(name)
+                by_shape = is_array and not self._read.patterns
+                alike[
+                    type(node.obj), node.obj.shape if by_shape else is_array and node.obj.ndim
+                ].append(name)
         for names in alike.values():
             if len(names) > _FEW:
                 self._require(f"len(set(map(id, ({', '.join(names)})))) == {len(names)}")
@@ -188,6 +193,8 @@ class _Writer(Source):
             self._require(f"type({v}) is {self.constant(type(obj))}")
             if node.container is not None:
                 self._check_container(node, v)
+            elif node in self._read.patterns:
+                self._require(f"{self.constant(self._read.patterns[node])}({v})")
             elif type(obj) is DeviceArray:
                 spec, signature = self.constant(obj._spec), self.constant(obj._spec.signature)
                 self._require(f"{v}._spec is {spec} or {v}._spec.signature == {signature}")

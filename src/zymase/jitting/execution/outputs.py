@@ -29,7 +29,7 @@ from zymase.tracing import (
 )
 from zymase.tracing.arrays.mixed import TAGS, MixedScalar, Variant
 from zymase.tracing.host import Freezer, HostCalls, HostObject, Journal, Thaw
-from zymase.tracing.regions import NUMBER, Candidate, Choices, Identities, is_whole
+from zymase.tracing.regions import Candidate, Choices, Identities, is_whole
 
 
 class Run(NamedTuple):
@@ -92,6 +92,9 @@ class Outputs:
         self._memories: dict[Buffer, Maker] = {}
         call, outcome = recording.call, recording.outcome
         arrays = [leaf.obj for leaf in outcome.leaves if isinstance(leaf.obj, TracedArray)]
+        for node in outcome.graph.nodes if recording.trace.sizes else ():
+            if symbols := vars(type(node.obj)).get("_zymase_symbols"):
+                hlo.dims.require_exact(symbols(node.obj), cause="a pullback that is returned")
         self._users = collections.Counter(array._buffer for array in arrays)
         self._leaving = {(x._buffer, x._layout, x._dtype): x for x in arrays}
         self._views: dict[int, tuple[TracedArray, Maker]] = {}
@@ -190,7 +193,7 @@ class Outputs:
         return twins
 
     def _flag(self, number: Value) -> int:
-        self._numbers.append(hlo.reshape(hlo.convert(number, NUMBER.dtype), (1,)))
+        self._numbers.append(hlo.reshape(hlo.convert(number, hlo.INDEX), (1,)))
         return len(self._numbers) - 1
 
     def _or_twin(self, x: TracedArray, on_device: bool) -> Fresh | Maker:
@@ -272,18 +275,38 @@ class Outputs:
 
         return make
 
-    def _array(self, value: Value, on_device: bool, is_scalar: bool = False) -> Fresh:
-        return Fresh(self._result(value, on_device), value.type, on_device, is_scalar)
+    def _array(self, value: Value, on_device: bool, is_scalar: bool = False) -> Fresh | Maker:
+        if not hlo.dims.is_variable(value.shape):
+            return Fresh(self._result(value, on_device), value.type, on_device, is_scalar)
+        index, shape, place = self._result(value), self._evaluated(value.shape), self._whole
+
+        def cropped(run: Run) -> Any:
+            array = runtime.snapshot(run.results[index])[tuple(map(slice, shape(run)))]
+            return DeviceArray._upload(array, place, False) if on_device else array.copy()
+
+        return cropped
+
+    def _evaluated(self, lengths: Sequence[Any]) -> Callable[[Run], hlo.Shape]:
+        """What variable lengths have turned out to be."""
+        at = {n: self._flag(hlo.constant(n)) for n in lengths if type(n) is hlo.Dim}
+        numbers = self._read_numbers
+        return lambda run: tuple([numbers(run)[at[n]] if n in at else n for n in lengths])
 
     def _view(self, x: TracedArray, on_device: bool) -> Maker:
         """A real view, of an argument or of a result that other views share."""
         memory = self._memory(x._buffer, on_device)
-        layout, dtype, writeable = x._layout._replace(shifts=()), x.dtype, x._writeable
-        shifts = [(self._result(start.read()), stride) for start, stride in x._layout.shifts]
+        given, dtype, writeable = x._layout._replace(shifts=()), x.dtype, x._writeable
+        starts = [self._flag(start.read()) for start, _ in x._layout.shifts]
+        steps, numbers = self._evaluated([step for _, step in x._layout.shifts]), self._read_numbers
+        parts = [*map(self._evaluated, (given.shape, given.strides, [given.offset]))]
+        is_variable = given.is_variable
 
         def make(run: Run) -> Any:
-            base = memory(run)
-            moved = sum(int(runtime.snapshot(run.results[i])) * stride for i, stride in shifts)
+            base, layout = memory(run), given
+            moved = sum(numbers(run)[i] * step for i, step in zip(starts, steps(run), strict=True))
+            if is_variable:
+                shape, strides, (offset,) = (part(run) for part in parts)
+                layout, moved = Layout(shape, strides, offset * all(shape)), moved * all(shape)
             if type(base) is DeviceArray:
                 placed = layout.shifted(moved + base._layout.offset)
                 return DeviceArray._view(base._storage, placed, dtype, writeable)
@@ -312,7 +335,7 @@ class Outputs:
             return lambda run: run.objects[position]
         if buffer not in self._memories:
             fresh = self._array(hlo.transpose(buffer.read(), buffer.layout.memory_order), on_device)
-            self._memories[buffer] = _once(fresh.index, fresh)
+            self._memories[buffer] = _once(len(self.values), fresh)
         return self._memories[buffer]
 
 
@@ -337,7 +360,7 @@ def _constant(x: object, place: Place | None) -> Maker:
     """An array that a library made while tracing. Each call gets its own."""
     if type(x) is DeviceArray:
         place = x._spec.place
-    dtype = np.asarray(x).dtype  # Refuses an array whose shape is traced.
+    dtype = np.asarray(x).dtype
     if place is not None and dtype in hlo.ELEMENT_NAMES:
         contents, is_scalar = np.array(x), isinstance(x, np.generic)
         return lambda run: DeviceArray._upload(contents, place, is_scalar)

@@ -12,6 +12,7 @@ from zymase.errors import Error
 from zymase.jitting.arrays.device_array import DeviceArray
 from zymase.jitting.arrays.storage import Storage, whole_spec
 from zymase.jitting.capture.overlap import Group
+from zymase.jitting.capture.variable import padded_to
 from zymase.jitting.execution.generated import Source
 from zymase.jitting.execution.outputs import Fresh, FromHost, Maker, Run
 from zymase.jitting.program import Program
@@ -35,12 +36,19 @@ class Argument(NamedTuple):
     on_device: bool
     result: int | None
     """If the function writes it, the result that holds its new value."""
+    is_padded: bool = False
+    """Whether the array may be shorter than `type`. It then comes by way of the host."""
 
     @property
     def is_lendable(self) -> bool:
         """Whether it is a NumPy array that the program could read where it lies."""
         source, place = self.source, self.place
-        if not isinstance(source, Node) or self.on_device or self.result is not None:
+        if (
+            not isinstance(source, Node)
+            or self.on_device
+            or self.result is not None
+            or self.is_padded
+        ):
             return False
         is_cpu = isinstance(place, runtime.Device) and place.platform == "cpu"
         return is_cpu and source.obj.dtype.isnative
@@ -116,10 +124,15 @@ class _Writer(Source):
         )
 
     def _buffer(self, argument: Argument, may_lend: bool, is_streamed: bool) -> str:
-        source, tensor, place, on_device, result = argument
+        source, tensor, place, on_device, result, is_padded = argument
         if isinstance(source, Slot):
             return self._call(_checked_uploader(tensor, place), f"host[{source.number}]")
         array = self._array(argument)
+        if is_padded:
+            padded = self._call(padded_to, self.constant(tensor.shape), array)
+            lend = runtime.lender(tensor, place) if may_lend and result is None else None
+            self._lends |= lend is not None
+            return self._call(lend or runtime.uploader(tensor, place), padded)
         if on_device:
             name = "a" if result is None else f"w{result}"
             return (
@@ -137,9 +150,9 @@ class _Writer(Source):
 
     def write_on_device(self, written: Sequence[Argument]) -> None:
         """No call comes before the last donated buffer is replaced, so Ctrl-C loses no array."""
-        for *_, i in written:
+        for i in (argument.result for argument in written):
             self.add(f"if w{i}._spec.is_whole: w{i}._storage.buffer = results[{i}]")
-        for *_, i in written:
+        for i in (argument.result for argument in written):
             self.add(f"if not w{i}._spec.is_whole: w{i}._write(results[{i}])")
 
     def raise_failure(self) -> None:
@@ -177,14 +190,16 @@ class _Writer(Source):
 
     def write_on_host(self, written: Sequence[Argument]) -> None:
         # Every result is read before any array changes, so a call that fails changes none.
-        for *_, i in written:
+        for i in (argument.result for argument in written):
             self.add(f"new{i} = {self._call(runtime.snapshot, f'results[{i}]')}")
         for argument in written:
             new = f"new{argument.result}"
             if isinstance(argument.source, Group):
                 self.add(self._call(_copy_back, new, self.constant(argument.source), "objects"))
             else:
-                self.add(self._call(np.copyto, self._array(argument), new))
+                array = self._array(argument)
+                crop = f"[tuple(map(slice, {array}.shape))]" * argument.is_padded
+                self.add(self._call(np.copyto, array, new + crop))
 
     def finish(
         self, outcome: Outcome, names: dict[Node, str], originals: Mapping[Node, Maker]

@@ -21,6 +21,7 @@ from zymase.tracing import (
     known,
     new_array,
     shape_of,
+    sizes,
     static,
     value_of,
     wrap,
@@ -71,6 +72,8 @@ def mask_of(where: Operand, shape: Shape) -> Value | None:
     if isinstance(where, np.ndarray) and where.dtype != hlo.BOOL:
         problem = f"from {where.dtype!r} to dtype('bool') according to the rule 'safe'"
         raise TypeError(f"Cannot cast array data {problem}")
+    if hlo.dims.is_variable((*shape_of(where), *shape)):
+        return sizes.broadcast(value_of(where, bool), shape)
     if np.broadcast_shapes(shape_of(where), shape) != shape:
         raise ValueError(f"`where` has shape {shape_of(where)}, which does not fit into {shape}")
     return hlo.broadcast_to(value_of(where, bool), shape)
@@ -109,4 +112,12 @@ def raise_if(failed: Operand, message: str, kind: type[Exception] = ValueError) 
     if type(failed) is not HostNumber and known(failed) is None:
         require(np.logical_not(failed), kind, message)
     elif failed if type(failed) is HostNumber else np.any(failed):
+        raise kind(message)
+
+
+def refuse_none(length: Any, message: str, kind: type[Exception] = ValueError) -> None:
+    """Raise if a length is 0."""
+    if (is_empty := sizes.holds(length, operator.eq, 0)) is None:
+        check(hlo.eq(hlo.constant(length), 0), lambda: kind(message))
+    elif is_empty:
         raise kind(message)

@@ -14,6 +14,8 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Array, Shape, Value
+from zymase.hlo.composites.cumulative import cumulative
+from zymase.numpy_ops.common.arguments import try_static
 from zymase.numpy_ops.common.dummies import dummy, zero_like
 from zymase.numpy_ops.common.traced_slices import Span, span_of, steps_to
 from zymase.tracing import (
@@ -23,18 +25,19 @@ from zymase.tracing import (
     as_array,
     check,
     dtype_of,
+    fitted,
     is_traced,
+    is_unknown,
     known,
     new_array,
     shape_of,
-    static,
+    sizes,
     value_of,
     view,
     wrap,
 )
 from zymase.tracing.arrays.annotations import AnyArray, Operand
 from zymase.tracing.arrays.host_numbers import host_result
-from zymase.tracing.arrays.operands import fitted
 from zymase.tracing.arrays.scalars import check_storable
 from zymase.tracing.arrays.views import Reshape
 
@@ -50,11 +53,18 @@ def out_of_bounds(index: int, axis: int, length: int) -> IndexError:
 def positions_in(index: Any, axis: int, length: int) -> Positions:
     """Wrap negative indices. Those that NumPy has not seen raise IndexError if out of range."""
     if type(index) is HostNumber:
-        number = host_result(operator.index, (index,))
-        if not -length <= number < length:
-            raise out_of_bounds(number, axis, length)
-        return value_of(number % length, hlo.INDEX)
-    contents = known(index)
+        number, count = host_result(operator.index, (index,)), sizes.as_number(length)
+        if not is_unknown(count):
+            if not -count <= number < count:
+                raise out_of_bounds(number, axis, count)
+            return value_of(number % count, hlo.INDEX)
+    contents = None if type(index) is hlo.Dim else known(index)
+    if contents is not None and type(length) is hlo.Dim:
+        is_one = not contents.shape and contents.dtype.kind in "iu"
+        n = int(contents) if is_one else 0
+        if is_one and sizes.holds(length, operator.gt, n if n >= 0 else ~n):
+            return np.asarray(n) if n >= 0 else hlo.constant(length + n)
+        contents = None
     if contents is None:
         return checked_positions(value_of(index, hlo.INDEX), axis, hlo.constant(length, hlo.INDEX))
     if contents.dtype == object:
@@ -79,8 +89,15 @@ class Points(NamedTuple):
     shape: Shape
     start: int
     """Where the axes of `shape` lie in the result."""
-    active: Value | None = None
-    """Which of the points a write reaches, if not all."""
+    are_masked: bool = False
+    """Whether one traced mask has chosen them. The one position then runs over all of `axes`."""
+
+    def _flat(self, base: Value) -> tuple["Points", Value]:
+        """For a mask: the same points, in the base with its axes merged."""
+        first, last = self.axes[0], self.axes[-1]
+        merged = math.prod(base.shape[first : last + 1])
+        flat = hlo.reshape(base, (*base.shape[:first], merged, *base.shape[last + 1 :]))
+        return self._replace(axes=(first,)), flat
 
     def _indices(self) -> Value:
         values = (p if isinstance(p, Value) else hlo.constant(p) for p in self.positions)
@@ -92,6 +109,9 @@ class Points(NamedTuple):
         return hlo.other_axes(rank, range(self.start, self.start + len(self.shape)))
 
     def gather(self, base: Value) -> Value:
+        if len(self.axes) > len(self.positions):
+            points, flat = self._flat(base)
+            return points.gather(flat)
         (axis, *others), positions = self.axes, self.positions[0]
         if not others and not isinstance(positions, Value) and self.shape == (positions.size,):
             runs = np.split(positions, np.flatnonzero(np.diff(positions) != 1)[:_MOST_RUNS] + 1)
@@ -107,6 +127,9 @@ class Points(NamedTuple):
         self, base: Value, updates: Value, combine: hlo.Combine, indices: Value | None = None
     ) -> Value:
         """`indices`, if given, take the place of the positions, and do not repeat."""
+        if len(self.axes) > len(self.positions):
+            points, flat = self._flat(base)
+            return hlo.reshape(points.scatter(flat, updates, combine, indices), base.shape)
         windows = self._window_axes(base)
         dims = hlo.ScatterDims(windows, self.axes, (), (), self.axes, len(self.shape))
         if indices is None:
@@ -118,7 +141,7 @@ class Points(NamedTuple):
         indices, last = self._indices(), self._is_last(base.shape)
         if last is not None:
             # A scatter skips what is out of range. Each lost write gets its own place there.
-            beyond = hlo.reshape(hlo.iota((last.size,), 0), last.shape) + max(base.shape)
+            beyond = ~hlo.reshape(hlo.iota((last.size,), 0), last.shape)
             spread = (hlo.broadcast_in_dim(v, indices.shape, range(v.ndim)) for v in (last, beyond))
             indices = hlo.select(next(spread), indices, next(spread))
         return self.scatter(base, updates, lambda _, update: update, indices)
@@ -126,20 +149,20 @@ class Points(NamedTuple):
     def _is_last(self, base_shape: Shape) -> Value | None:
         """Whether no later point is the same one. None if that is so for all."""
         lengths, count = [base_shape[axis] for axis in self.axes], math.prod(self.shape)
-        if count == 1:
-            return self.active
+        if count == 1 or self.are_masked:
+            return None
         fixed: Any = [p for p in self.positions if not isinstance(p, Value)]
-        if self.active is None and len(fixed) == len(lengths):
+        if len(fixed) == len(lengths):
             flat = np.broadcast_to(np.ravel_multi_index(fixed, lengths), self.shape)
             from_end = np.unique(flat.ravel()[::-1], return_index=True)[1]
             last = np.isin(np.arange(count), count - 1 - from_end).reshape(self.shape)
             return None if last.all() else hlo.constant(last)
         serials = hlo.reshape(hlo.iota((count,), 0), self.shape)
-        taken = serials if self.active is None else hlo.select(self.active, serials, -1)
-        if count * count < math.prod(lengths):  # Comparing all pairs costs less than a table.
-            return hlo.eq(self._latest_by_pairs(taken), serials)
+        # Comparing all pairs may cost less than a table.
+        if hlo.dims.estimate(count) ** 2 < hlo.dims.estimate(math.prod(lengths)):
+            return hlo.eq(self._latest_by_pairs(serials), serials)
         cells = self._replace(axes=tuple(range(len(lengths))), start=0)
-        latest = cells.scatter(hlo.full(tuple(lengths), -1, hlo.INDEX), taken, hlo.maximum)
+        latest = cells.scatter(hlo.full(tuple(lengths), -1, hlo.INDEX), serials, hlo.maximum)
         return hlo.eq(cells.gather(latest), serials)
 
     def _latest_by_pairs(self, serials: Value) -> Value:
@@ -161,8 +184,6 @@ class Selection(NamedTuple):
     shape: Shape
     kind: str
     """What NumPy gives: "view", "copy" or "scalar"."""
-    places: Sequence[int]
-    """For each slice in the index, by its position there, its axis in `shape`."""
 
     def read(self) -> Value:
         if self.points is None:
@@ -250,20 +271,71 @@ def with_axes(entries: Sequence[object], ndim: int) -> Iterator[tuple[Any, range
         axis += count
 
 
-def _dummy_index(entry: object) -> Any:
+def _dummy_index(entry: object, is_variable: bool) -> Any:
     """A real index that NumPy takes or refuses as it would `entry`, given one that is in range."""
     if type(entry) is slice:
         return slice(None)
+    if type(entry) is hlo.Dim:
+        return 0
     if not isinstance(entry, TracedArray):
-        return entry
+        is_position = is_variable and not is_basic(entry) and not is_mask(entry)
+        return zero_like(entry) if is_position and np.size(entry) else entry
     contents = known(entry)
-    return zero_like(entry) if contents is None else contents
+    return zero_like(entry) if contents is None or is_variable else contents
+
+
+def nonzero_in(mask: Value) -> Value:
+    """The flat positions at which a traced mask is true."""
+    flat = hlo.reshape(mask, (mask.size,))
+    ones = hlo.convert(flat, hlo.INDEX)
+    count = sizes.of_value(hlo.reduce_sum(ones, [0]), flat.size)
+    if type(count) is hlo.Dim:
+        return hlo.nonzero(flat, count)
+    return hlo.positions_by_rank(flat, cumulative(ones, 0, "add") - 1, count)
+
+
+def coordinates(flat: Value, shape: Shape) -> list[Value]:
+    """For flat positions in an array of this shape, those along each axis."""
+    found = []
+    for length in shape[:0:-1]:
+        found.append(hlo.remainder(flat, length))
+        flat = flat / length
+    return [flat, *found[::-1]]
+
+
+def _wrong_mask(given: int, needed: int) -> IndexError:
+    problem = f"size of axis is {needed} but size of corresponding boolean axis is {given}"
+    return IndexError(f"boolean index did not match indexed array: {problem}")
+
+
+def _as_mask(entry: Operand, lengths: Sequence[int]) -> Any:
+    """A mask with the lengths of its axes: a real one if that is known, and else a traced one."""
+    given = shape_of(entry)
+    if not hlo.dims.is_variable((*given, *lengths)):
+        contents = try_static(entry)
+        return entry if contents is None else contents
+    for n, length in zip(given, lengths, strict=True):
+        sizes.common(n, length, _wrong_mask)
+    return new_array(hlo.resize(value_of(entry), lengths))
 
 
 def select(array: TracedArray, key: object) -> Selection:
-    """Analyse an index. Its masks, and the lengths of its slices, must be known."""
-    entries = [static(e, "a mask here") if is_mask(e) else e for e in entries_of(key)]
-    expected = dummy(array)[tuple(map(_dummy_index, entries))]
+    """Analyse an index."""
+    entries, dummies = [], []
+    for entry, axes in with_axes(entries_of(key), array.ndim):
+        lengths = [array.shape[axis] for axis in axes]
+        entries.append(_as_mask(entry, lengths) if is_mask(entry) else entry)
+        dummies.append(_dummy_index(entries[-1], hlo.dims.is_variable(lengths)))
+    arrays = [x for x in entries if not is_basic(x) and (is_mask(x) or shape_of(x))]
+    is_variable = any(
+        is_unknown(x) if is_mask(x) else hlo.dims.is_variable(shape_of(x)) for x in arrays
+    )
+    for n, x in enumerate(dummies) if is_variable and len(arrays) > 1 else ():
+        if not is_basic(x) and np.ndim(x):  # Their lengths are compared when the function runs.
+            dummies[n] = (
+                np.zeros_like(x) if is_mask(x) else np.zeros((1,) * np.ndim(x), dtype_of(x))
+            )
+    expected = dummy(array)[tuple(dummies)]
     spans = [Span(0, n) for n in array.shape]
     shape: list[int] = []
     places: list[int] = []  # Of each entry, in `shape`.
@@ -278,6 +350,15 @@ def select(array: TracedArray, key: object) -> Selection:
         elif type(entry) is slice:
             spans[axes[0]] = span = span_of(entry, lengths[0])
             shape.append(span.length)
+        elif is_mask(entry) and is_unknown(entry):
+            flat = nonzero_in(value_of(entry))
+            found = (
+                [flat] * max(len(lengths), 1)
+                if len(arrays) == 1
+                else coordinates(flat, entry.shape)
+            )
+            chosen.update(enumerate(found, len(shape)))
+            shape += lengths or [1]
         elif is_mask(entry):
             chosen.update(enumerate(np.nonzero(np.atleast_1d(entry)), len(shape)))
             shape += lengths or [1]
@@ -289,10 +370,11 @@ def select(array: TracedArray, key: object) -> Selection:
             spans[axes[0]] = Span(position if isinstance(position, Value) else int(position), 1)
     basic = view(array, *steps_to(spans), Reshape(tuple(shape)))
     if chosen:
-        return _with_points(basic, chosen, entries, places)
+        are_masked = len(arrays) == 1 and is_mask(arrays[0]) and is_unknown(arrays[0])
+        return _with_points(basic, chosen, entries, places, are_masked)
     copies = any(isinstance(entry, np.ndarray) for entry in entries)
     kind = "scalar" if not isinstance(expected, np.ndarray) else "copy" if copies else "view"
-    return Selection(basic, None, basic.shape, kind, places)
+    return Selection(basic, None, basic.shape, kind)
 
 
 def _with_points(
@@ -300,16 +382,24 @@ def _with_points(
     chosen: dict[int, Positions],
     entries: Sequence[object],
     places: Sequence[int],
+    are_masked: bool,
 ) -> Selection:
     """The index arrays' axes take their place if they stand together, and else come first."""
     advanced = [n for n, entry in enumerate(entries) if not is_basic(entry)]
     start = places[advanced[0]] if advanced[-1] - advanced[0] < len(advanced) else 0
-    common = np.broadcast_shapes(*(positions.shape for positions in chosen.values()))
+    common = sizes.broadcast_lengths(*(positions.shape for positions in chosen.values()))
     rest = [n for axis, n in enumerate(basic.shape) if axis not in chosen]
-    places = [place - sum(axis < place for axis in chosen) for place in places]
-    places = [place + len(common) * (place >= start) for place in places]
-    points = Points(tuple(chosen), list(chosen.values()), common, start)
-    return Selection(basic, points, (*rest[:start], *common, *rest[start:]), "copy", places)
+    positions = list(chosen.values())[: 1 if are_masked else None]
+    if any(hlo.dims.is_variable(x.shape) for x in positions):
+        values = (x if isinstance(x, Value) else hlo.constant(x) for x in positions)
+        positions = [sizes.broadcast(x, common, _mismatch) for x in values]
+    points = Points(tuple(chosen), positions, common, start, are_masked)
+    return Selection(basic, points, (*rest[:start], *common, *rest[start:]), "copy")
+
+
+def _mismatch(given: int, needed: int) -> IndexError:
+    problem = f"indexing arrays of lengths {given} and {needed} could not be broadcast together"
+    return IndexError(f"shape mismatch: {problem}")
 
 
 def gather_last(rows: Operand, positions: Operand) -> TracedArray:

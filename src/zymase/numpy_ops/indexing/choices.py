@@ -19,6 +19,7 @@ from zymase.tracing import (
     new_array,
     result_type,
     shape_of,
+    sizes,
     value_of,
     wrap,
 )
@@ -33,7 +34,7 @@ def _where(condition: Operand, x: Operand = NO_VALUE, y: Operand = NO_VALUE, /) 
         raise ValueError("either both or neither of x and y should be given")
     shape, dtype = broadcast_shape(condition, x, y), result_type(x, y)
     values = value_of(condition, bool), operand_as(x, dtype), operand_as(y, dtype)
-    chosen = hlo.select(*(hlo.broadcast_to(value, shape) for value in values))
+    chosen = hlo.select(*(sizes.broadcast(value, shape) for value in values))
     return wrap(chosen, (condition, x, y)) if shape else new_array(chosen)
 
 

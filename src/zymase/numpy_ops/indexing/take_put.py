@@ -9,7 +9,7 @@ from zymase import hlo
 from zymase.numpy_ops.common.arguments import axis_index, into_out, require
 from zymase.numpy_ops.common.dummies import as_shape, tiny_dummy
 from zymase.numpy_ops.common.selection import along
-from zymase.numpy_ops.creation import copyto
+from zymase.numpy_ops.creation import arange_of, copyto
 from zymase.numpy_ops.manipulation.conversion import array
 from zymase.numpy_ops.manipulation.repeating import resize
 from zymase.numpy_ops.manipulation.reshaping import broadcast_arrays, dense_order, on_axis, ravel
@@ -24,6 +24,7 @@ from zymase.tracing import (
     is_traced,
     result_type,
     shape_of,
+    sizes,
     traced_call,
 )
 from zymase.tracing.arrays.annotations import AnyArray, Operand, Operands, Out, ShapeLike
@@ -59,7 +60,8 @@ def _index_along(arr: TracedArray, indices: Operand, axis: int | None) -> tuple[
         raise IndexError("`indices` must be an integer array")
     if len(shape_of(indices)) != arr.ndim:
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    key: list[Any] = list(np.indices(arr.shape, sparse=True))
+    ranks = (np.arange(n) if type(n) is int else arange_of(n) for n in arr.shape)
+    key = [x.reshape(hlo.resized((1,) * arr.ndim, n, x.size)) for n, x in enumerate(ranks)]
     key[axis_index(axis or 0, arr.ndim)] = indices
     return tuple(key)
 
@@ -155,8 +157,8 @@ def extract(condition: Operand, arr: Operand) -> Any:
 def unravel_index(
     indices: Operand, shape: ShapeLike, order: Literal["C", "F"] = "C"
 ) -> tuple[Any, ...]:
-    shape = as_shape(shape)
-    np.unravel_index(tiny_dummy(indices), shape, order)
+    shape = sizes.as_lengths(shape)
+    np.unravel_index(tiny_dummy(indices), [min(hlo.dims.highest(n), 2) for n in shape], order)
     rest, size = _as_indices(indices)[()], math.prod(shape)
     message = f"index is out of bounds for array with size {size}"
     require((rest >= 0) & (rest < size), ValueError, message)

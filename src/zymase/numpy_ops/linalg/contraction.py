@@ -54,7 +54,7 @@ def contract(x: Term, y: Term, kept: Collection[Hashable]) -> Term:
         a, b = (hlo.broadcast_in_dim(t.value, shape, map(labels.index, t.labels)) for t in (x, y))
         return Term(a & b if is_bool else a * b, labels)
     dtype = np.dtype(np.int32) if is_bool else x.value.dtype
-    dtype = product_dtype(dtype) if any(x.sizes[label] > 1 for label in summed) else dtype
+    dtype = product_dtype(dtype) if any(x.sizes[label] not in (0, 1) for label in summed) else dtype
     a, b = (hlo.convert(t.value, dtype) for t in (x, y))
     dims = hlo.DotDims(x.axes(batch), y.axes(batch), x.axes(summed), y.axes(summed))
     return Term(hlo.convert(hlo.dot_general(a, b, dims), x.value.dtype), labels)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import opt_einsum
 
+from zymase import hlo
 from zymase.numpy_ops.common.dummies import tiny_dummy
 from zymase.numpy_ops.linalg.contraction import Term, contract
 from zymase.numpy_ops.manipulation.diagonals import diagonal_view
@@ -123,7 +124,7 @@ def _contracted(terms: list[Term], output: Sequence[Hashable], sizes: dict[Hasha
     path = opt_einsum.paths.auto(
         [frozenset(map(symbols.get, term.labels)) for term in terms],
         frozenset(map(symbols.get, output)),
-        {symbols[label]: size for label, size in sizes.items()},
+        {symbols[label]: hlo.dims.estimate(size) for label, size in sizes.items()},
     )
     for step in path if len(terms) > 2 else [range(len(terms))]:
         product, *factors = (terms[number] for number in step)

@@ -21,6 +21,9 @@ from zymase.tracing.arrays.annotations import Axes, Operand, Routine
 def _extreme(sizes: Value, axes: Shape, *, largest: bool) -> Value:
     if largest and sizes.size == 0:
         return hlo.reduce_sum(sizes, axes)
+    if any(hlo.dims.lowest(sizes.shape[axis]) == 0 for axis in axes):
+        hlo.dims.require_exact(() if largest else sizes.shape)
+        return hlo.maximum(hlo.reduce_max(sizes, axes), 0)
     return (hlo.reduce_max if largest else hlo.reduce_min)(sizes, axes)
 
 
@@ -43,6 +46,7 @@ def _matrix_norm_of(x: Value, order: Any, axes: Shape) -> Value:
         return _vector_norm_of(x, 2, axes)
     x = hlo.transpose(x, (*hlo.other_axes(x.ndim, axes), *axes))
     if order in ("nuc", 2, -2):
+        hlo.dims.require_exact(x.shape)
         (s,) = svd_of(hlo.convert(x, np.promote_types(x.dtype, np.float64)))
         sizes = hlo.select(hlo.eq(s, 0), 0, s)
     else:

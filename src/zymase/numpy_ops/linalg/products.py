@@ -20,6 +20,7 @@ from zymase.tracing import (
     implements,
     new_array,
     shape_of,
+    sizes,
     static,
     value_of,
     wrap,
@@ -34,6 +35,20 @@ _CORE_AXES = {
     "vecmat": ("k", "km", "m"),
 }
 """Of the two operands and the result. Those in capitals may be absent."""
+
+
+def _not_aligned(first: int, second: int) -> ValueError:
+    return ValueError(
+        f"the factors of a product are not aligned: they have {first} and {second} terms"
+    )
+
+
+def _conformed(x: Value, i: int, y: Value, j: int) -> tuple[Value, Value]:
+    """With one spelling for a variable length that is summed over."""
+    if not hlo.dims.is_variable([x.shape[i], y.shape[j]]):
+        return x, y
+    length = sizes.common(x.shape[i], y.shape[j], _not_aligned)
+    return sizes.conformed(x, i, length), sizes.conformed(y, j, length)
 
 
 def _labelled(ufunc: np.ufunc, position: int, x: Value, core: str) -> Term:
@@ -71,6 +86,8 @@ def _product(
     a, b = value_of(x1, dtype), value_of(x2, dtype)
     x = _labelled(ufunc, 0, hlo.conj(a) if name.startswith("vec") else a, first)
     y = _labelled(ufunc, 1, b, second)
+    a, b = _conformed(x.value, *x.axes("k"), y.value, *y.axes("k"))
+    x, y = Term(a, x.labels), Term(b, y.labels)
     if x.sizes["k"] != y.sizes["k"]:
         raise ValueError(
             f"{name}: Input operand 1 has a mismatch in its core dimension 0, with gufunc "
@@ -79,7 +96,7 @@ def _product(
         )
     stacks = [[n for label, n in t.sizes.items() if type(label) is int] for t in (x, y)]
     core = [label for label in result if label in (*x.labels, *y.labels)]
-    labels: list[Hashable] = [*range(-len(np.broadcast_shapes(*stacks)), 0), *core]
+    labels: list[Hashable] = [*range(-len(sizes.broadcast_lengths(*stacks)), 0), *core]
     value = contract(x, y, labels).arranged(labels)
     if out is None:
         return wrap(value)
@@ -96,6 +113,7 @@ def _paired(a: Operand, b: Operand, axes_a: Sequence[int], axes_b: Sequence[int]
     x, y = value_of(a, dtype), value_of(b, dtype)
     partners = dict(zip(axis_tuple(axes_b, y.ndim), axis_tuple(axes_a, x.ndim), strict=True))
     for j, i in partners.items():
+        x, y = _conformed(x, i, y, j)
         if x.shape[i] != y.shape[j]:
             raise ValueError(
                 f"shapes {shape_text(x.shape)} and {shape_text(y.shape)} not aligned: "

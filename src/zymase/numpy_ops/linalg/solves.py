@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -21,12 +22,16 @@ from zymase.tracing import (
     check,
     dtype_of,
     implements,
+    new_array,
     shape_of,
+    sizes,
     static,
     value_of,
     wrap,
 )
 from zymase.tracing.arrays.annotations import Operand
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def in_double(x: Operand, dtype: DType) -> Value:
@@ -65,6 +70,50 @@ def fail_where(failed: Value, message: str) -> None:
     check(failed, lambda: LinAlgError(message))
 
 
+def _not_square(rows: int, columns: int) -> LinAlgError:
+    return LinAlgError("Last 2 dimensions of the array must be square")
+
+
+def _wrong_rows(given: int, needed: int) -> ValueError:
+    return ValueError(f"the right-hand side has {given} rows, but the matrix has {needed}")
+
+
+def of_any_order(function: _F) -> _F:
+    """Lets a function of a square matrix, and perhaps of a right-hand side `b`, take variable ones.
+
+    The matrix is completed by the identity and `b` by zeros, which changes no solution, factor or
+    determinant.
+    """
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def completed(*args: object, **kwargs: object) -> Any:
+        call = signature.bind(*args, **kwargs)
+        a, b = call.arguments["a"], call.arguments.get("b")
+        shapes = shape_of(a), () if b is None else shape_of(b)
+        if not any(map(hlo.dims.is_variable, shapes)):
+            return function(*args, **kwargs)
+        is_banded = call.arguments.get("assume_a") == "tridiagonal"
+        if len(shapes[0]) != 2 or len(shapes[1]) > 2 or is_banded:
+            hlo.dims.require_exact(shapes)
+        order = sizes.common(*shapes[0], _not_square)
+        order = sizes.common(shapes[1][0], order, _wrong_rows) if shapes[1] else order
+        room = (max(hlo.dims.capacity(order), 1),) * 2
+        rows, columns = (hlo.iota(room, axis) for axis in (0, 1))
+        is_added = hlo.eq(rows, columns) & (rows >= order)
+        call.arguments["a"] = new_array(hlo.select(is_added, 1, hlo.resize(value_of(a), room)))
+        if shapes[1]:
+            wide = (room[0], *map(hlo.dims.capacity, shapes[1][1:]))
+            call.arguments["b"] = new_array(hlo.resize(value_of(b), wide))
+        result = function(*call.args, **call.kwargs)
+        if not isinstance(result, TracedArray) or not result.shape:
+            return result
+        shape = (order, *shapes[1][1:]) if shapes[1] else (order, order)
+        return new_array(hlo.resize(value_of(result), shape))
+
+    return cast("_F", completed)
+
+
 def _regular(a: Value) -> solves.Factored:
     factored = solves.factor(a)
     fail_where(factored.is_singular, "Singular matrix")
@@ -72,6 +121,7 @@ def _regular(a: Value) -> solves.Factored:
 
 
 @implements(np.linalg.solve)
+@of_any_order
 def _solve(a: Operand, b: Operand) -> TracedArray:
     left, dtype = matrices(a, b)
     right, n = in_double(b, dtype), left.shape[-1]
@@ -92,18 +142,21 @@ def _solve(a: Operand, b: Operand) -> TracedArray:
 
 
 @implements(np.linalg.inv)
+@of_any_order
 def _inv(a: Operand) -> TracedArray:
     x, dtype = matrices(a)
     return rounded(solves.inverse(_regular(x)), dtype)
 
 
 @implements(np.linalg.det)
+@of_any_order
 def _det(a: Operand) -> TracedArray:
     x, dtype = matrices(a)
     return rounded(solves.det(solves.factor(x)), dtype)
 
 
 @implements(np.linalg.slogdet)
+@of_any_order
 def _slogdet(a: Operand) -> Any:
     x, dtype = matrices(a)
     return named_result("SlogdetResult", solves.slogdet(*solves.factor(x)), dtype)
@@ -120,6 +173,7 @@ def checked_cholesky(x: Value, *, lower: bool) -> Value:
 
 
 @implements(np.linalg.cholesky)
+@of_any_order
 def _cholesky(a: Operand, /, *, upper: bool = False) -> TracedArray:
     x, dtype = matrices(a)
     return rounded(checked_cholesky(x, lower=not static(upper)), dtype)

@@ -17,7 +17,16 @@ from zymase.hlo.composites.stacking import surrogate
 from zymase.numpy_ops.common import variants
 from zymase.numpy_ops.common.arguments import NO_VALUE
 from zymase.numpy_ops.linalg.solves import fail_where, in_double, matrices, named_result, rounded
-from zymase.tracing import TracedArray, dtype_of, implements, shape_of, static, value_of, wrap
+from zymase.tracing import (
+    TracedArray,
+    dtype_of,
+    implements,
+    shape_of,
+    sizes,
+    static,
+    value_of,
+    wrap,
+)
 from zymase.tracing.arrays.annotations import Operand
 from zymase.tracing.regions.guesses import Assumption, Guess
 
@@ -158,12 +167,15 @@ def _lstsq(a: Operand, b: Operand, rcond: Operand | None = None) -> Any:
             raise LinAlgError(f"{rank}-dimensional array given. Array must be two-dimensional")
     left, dtype = matrices(a, b, square=False)
     right, (m, n) = in_double(b, dtype), left.shape
-    if right.shape[0] != m:
-        raise LinAlgError("Incompatible dimensions")
-    columns = hlo.reshape(right, (m, math.prod(right.shape[1:])))
+    m = sizes.common(right.shape[0], m, lambda *_: LinAlgError("Incompatible dimensions"))
+    hlo.dims.require_exact(right.shape[1:])
+    # The shortest solution ignores rows and columns of zeros.
+    left = hlo.resize(left, room := [hlo.dims.capacity(length) for length in (m, n)])
+    columns = hlo.reshape(sizes.conformed(right, 0, room[0]), (room[0], math.prod(right.shape[1:])))
+    noise = _EPSILON * sizes.as_number(hlo.dims.maximum(m, n))
 
     def cutoff(s: Value) -> Value:
-        given = _per_spectrum(_EPSILON * max(m, n) if rcond is None else rcond, s)
+        given = _per_spectrum(noise if rcond is None else rcond, s)
         return hlo.select((given <= 0) | (given >= 1), _EPSILON / 2, given)  # As LAPACK has it.
 
     truncated = _TruncatedSVD(left, cutoff, only_noise=rcond is None)
@@ -171,9 +183,15 @@ def _lstsq(a: Operand, b: Operand, rcond: Operand | None = None) -> Any:
     kept = mx.sum_last(hlo.convert(truncated.kept, np.int32))
     misfit = columns - hlo.matmul(left, x)
     residuals = mx.column_sums(mx.real_part(hlo.conj(misfit) * misfit))
-    solution = rounded(hlo.reshape(x, (n, *right.shape[1:])), dtype)
-    errors = _residuals(residuals, kept >= n if m > n else None, dtype)
-    return solution, errors, wrap(kept), rounded(truncated.s, dtype)
+    solution = sizes.conformed(hlo.reshape(x, (room[1], *right.shape[1:])), 0, n)
+    if hlo.dims.is_variable([m, n]):
+        is_given = (kept >= n) & (hlo.constant(m, hlo.INDEX) > n)
+        count = sizes.of_value(hlo.convert(is_given, hlo.INDEX) * residuals.size, residuals.size)
+        errors = rounded(hlo.resize(residuals, [count]), dtype)
+    else:
+        errors = _residuals(residuals, kept >= n if m > n else None, dtype)
+    values = hlo.resize(truncated.s, [hlo.dims.minimum(m, n)])
+    return rounded(solution, dtype), errors, wrap(kept), rounded(values, dtype)
 
 
 def _residuals(sums: Value, has_full_rank: Value | None, dtype: hlo.DType) -> TracedArray:

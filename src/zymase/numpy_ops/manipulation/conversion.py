@@ -159,6 +159,8 @@ def _part(imaginary: bool, /, val: Operand) -> TracedArray:
     a = as_array(val)
     if hlo.is_complex(a.dtype):
         part = view(a, ComplexPart(imaginary))
+    elif imaginary and hlo.dims.is_variable(a.shape):
+        part = view(new_array(hlo.zeros_like(a._read())), writeable=False)
     elif imaginary:
         part = known_array(dummy_zeros(a).imag)
     else:

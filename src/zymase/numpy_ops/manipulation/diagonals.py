@@ -1,5 +1,6 @@
 """Diagonals, triangles and sliding windows: views and arrays that couple two axes."""
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -29,13 +30,16 @@ from zymase.tracing import (
 from zymase.tracing.arrays.annotations import AnyArray, Axes, Operand, ShapeLike
 from zymase.tracing.arrays.operands import placed
 from zymase.tracing.arrays.strided import Restride
+from zymase.tracing.arrays.views import Transpose
 
 
 def diagonal_view(
     a: TracedArray, moves: Sequence[Sequence[int]], writeable: bool = True
 ) -> TracedArray:
     """The view that has an axis for each group of axes of `a`, along their diagonal."""
-    shape = tuple(min(a.shape[axis] for axis in move) for move in moves)
+    if all(len(move) == 1 for move in moves):
+        return view(a, Transpose(tuple(axis for (axis,) in moves)), writeable=writeable)
+    shape = tuple(functools.reduce(hlo.dims.minimum, (a.shape[n] for n in move)) for move in moves)
     return view(a, Restride(shape, tuple(map(tuple, moves))), writeable=writeable)
 
 
@@ -68,7 +72,7 @@ def diag(v: Operand, k: int = 0) -> TracedArray:
         return diagonal(v, k)
     if v.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
-    shape = (len(v) + abs(k),) * 2
+    shape = (v.size + abs(k),) * 2
     columns = hlo.broadcast_to(hlo.pad(v._read(), 0, [max(k, 0)], [max(-k, 0)]), shape)
     return new_array(hlo.select(hlo.eq(_above_diagonal(shape), k), columns, 0))
 
@@ -93,13 +97,14 @@ def _triangle(direction: str, /, m: Operand, k: Operand = 0) -> TracedArray:
 def fill_diagonal(a: AnyArray, val: Operand, wrap: bool = False) -> None:
     a, values = destination(a), ravel(array(val, a.dtype))
     np.fill_diagonal(dummy(a), dummy(0))
+    hlo.dims.require_exact(values.shape, a.shape if wrap or a.ndim > 2 else ())
     if not values.size:
         return
     if wrap and a.ndim == 2:
         a.flat[:: a.shape[1] + 1] = values
     else:
         target = diagonal_view(a, [range(a.ndim)])
-        assign(target, resize(values, target.size))
+        assign(target, values if values.size == 1 else resize(values, target.size))
 
 
 @implements(stride_tricks.sliding_window_view)

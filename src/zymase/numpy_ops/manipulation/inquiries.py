@@ -1,9 +1,13 @@
 """`np.shape`, `np.result_type`, `np.shares_memory` and other questions that need no values."""
 
+import math
+from typing import Any
+
 import numpy as np
 
 from zymase.errors import TraceError
 from zymase.numpy_ops.common import variants
+from zymase.numpy_ops.common.arguments import axes_or_all
 from zymase.numpy_ops.common.dummies import dummy_zeros, zero_like
 from zymase.numpy_ops.manipulation.reshaping import kept_order
 from zymase.tracing import (
@@ -12,19 +16,32 @@ from zymase.tracing import (
     leave_out,
     real_view,
     replace_stand_ins,
+    shape_of,
+    sizes,
     static,
     traced_call,
 )
 from zymase.tracing.arrays.annotations import Operand, Routine
 
 
-@variants(np.shape, np.ndim, np.isscalar, np.iterable, np.isrealobj, np.iscomplexobj)
+@implements(np.shape)
+def _shape(a: Operand) -> tuple[Any, ...]:
+    return tuple(map(sizes.as_number, shape_of(a)))
+
+
+@implements(np.size)
+def _size(a: Operand, axis: Any = None) -> Any:
+    shape, _ = shape_of(a), np.size(dummy_zeros(a), static(axis))  # NumPy's own errors
+    return sizes.as_number(math.prod(shape[n] for n in axes_or_all(axis, len(shape))))
+
+
+@variants(np.ndim, np.isscalar, np.iterable, np.isrealobj, np.iscomplexobj)
 @variants(np.result_type, np.can_cast, np.common_type, np.finfo, np.iinfo, np.einsum_path)
 def _ask_dummies(function: Routine, /, *args: object, **kwargs: object) -> object:
     return function(*replace_stand_ins(args, zero_like), **replace_stand_ins(kwargs, zero_like))
 
 
-@variants(np.size, np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
+@variants(np.diag_indices_from, np.tril_indices_from, np.triu_indices_from)
 def _ask_about_first(function: Routine, /, a: Operand, *args: object, **kwargs: object) -> object:
     return traced_call(function, dummy_zeros(a), *static(args), **static(kwargs))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from zymase import hlo
-from zymase.errors import UnsupportedError
+from zymase.errors import TraceError, UnsupportedError
 from zymase.numpy_ops.common import variants
-from zymase.numpy_ops.common.arguments import axis_index
+from zymase.numpy_ops.common.arguments import axis_index, raise_if
 from zymase.numpy_ops.common.dummies import dummy, tiny_dummy, zero_like
 from zymase.numpy_ops.common.selection import along
+from zymase.numpy_ops.creation import arange_of
 from zymase.numpy_ops.manipulation.conversion import array
 from zymase.numpy_ops.manipulation.reshaping import expand_dims, kept_order, moveaxis, on_axis
 from zymase.tracing import (
@@ -21,20 +24,22 @@ from zymase.tracing import (
     as_array,
     assign,
     destination,
+    dtype_of,
+    fitted,
     implements,
-    is_traced,
+    is_unknown,
     is_weak,
-    known,
     layout_of,
     new_array,
     result_type,
     shape_of,
+    sizes,
+    stand_ins,
     static,
     traced_call,
     value_of,
 )
 from zymase.tracing.arrays.annotations import Casting, DTypeArg, Operand, Operands, Out
-from zymase.tracing.arrays.operands import fitted
 
 Splitter = Callable[..., Sequence[hlo.Array]]
 
@@ -43,6 +48,26 @@ def _members(arrays: Operands) -> list[Operand]:
     if not hasattr(arrays, "__getitem__"):
         raise TypeError('arrays to join must be passed as a "sequence" type such as list or tuple.')
     return list(arrays)
+
+
+def _mismatch(given: int, needed: int) -> ValueError:
+    problem = f"one has size {given} along an axis where another has size {needed}"
+    return ValueError(f"the arrays to join must match, but {problem}")
+
+
+def _matched(parts: list[Operand], skipped: int | None) -> list[Operand]:
+    """With one spelling for each variable length, on every axis but one."""
+    shapes = [shape_of(part) for part in parts]
+    if not any(map(hlo.dims.is_variable, shapes)) or len(set(map(len, shapes))) > 1:
+        return parts
+    values = [value_of(part) for part in parts]
+    rank = len(shapes[0])
+    for axis in hlo.other_axes(rank, [] if skipped is None else [axis_index(skipped, rank)]):
+        lengths = dict.fromkeys(shape[axis] for shape in shapes)
+        length = functools.reduce(lambda a, b: sizes.common(a, b, _mismatch), lengths)
+        values = [sizes.conformed(value, axis, length) for value in values]
+    pairs = zip(parts, shapes, values, strict=True)
+    return [part if value.shape == shape else new_array(value) for part, shape, value in pairs]
 
 
 @implements(np.concatenate)
@@ -56,8 +81,10 @@ def concatenate(
     casting: Casting = "same_kind",
 ) -> TracedArray:
     parts, axis = _members(arrays), static(axis)
+    parts = parts if axis is None else _matched(parts, axis)
     shape = np.concatenate([dummy(part) for part in parts], axis).shape
     if out is not None:
+        hlo.dims.require_exact([*map(shape_of, (out, *parts))])
         if dtype is not None:
             raise TypeError("concatenate() only takes `out` or `dtype` as an argument, not both.")
         if destination(out).shape != shape:
@@ -86,7 +113,7 @@ def _append(arr: Operand, values: Operand, axis: int | None = None) -> Any:
 def stack(arrays: Any, axis: int = 0, out: Out = None, **options: Any) -> TracedArray:
     if isinstance(arrays, TracedArray) and arrays.size and out is None and not options:
         return as_array(np.moveaxis(arrays[...], 0, static(axis)).copy())
-    parts = _members(arrays)
+    parts = _matched(_members(arrays), None)
     np.stack([dummy(part) for part in parts], static(axis))
     return concatenate([expand_dims(part, axis) for part in parts], axis, out, **options)
 
@@ -129,15 +156,47 @@ def join_items(joiner: Any, key: object) -> TracedArray:
 @implements(np.delete)
 def delete(arr: Operand, obj: Any, axis: int | None = None) -> Any:
     a, axis = on_axis(arr, axis)
-    everything = np.arange(a.shape[axis])
-    if is_traced(obj) and not shape_of(obj) and hlo.is_integer(obj.dtype) and known(obj) is None:
-        return a[along(axis, everything[:-1] + (everything[:-1] >= as_array(everything)[obj]))]
-    return a[along(axis, np.delete(everything, static(obj)))].copy(kept_order(a))
+    length, is_one = a.shape[axis], type(obj) is not slice and not shape_of(obj)
+    if type(length) is int and (fixed := _fixed(obj)) is not None:
+        return a[along(axis, np.delete(np.arange(length), fixed))].copy(kept_order(a))
+    if is_one and hlo.is_integer(dtype_of(obj)):
+        ranks = arange_of(hlo.dims.maximum(length - 1, 0))
+        return a[along(axis, ranks + (ranks >= arange_of(length)[obj]))].copy(kept_order(a))
+    is_kept = arange_of(length) >= 0
+    is_kept[np.zeros(0, int) if isinstance(obj, list | tuple) and not obj else obj] = False
+    return a[along(axis, is_kept)].copy(kept_order(a))
+
+
+def _fixed(index: Any) -> Any:
+    """The real index, or None if only the device knows it."""
+    with contextlib.suppress(TraceError):
+        return (
+            None
+            if any(is_unknown(x) and not x.shape for x in stand_ins([index]))
+            else static(index)
+        )
+    return None
+
+
+def _inserted_at_one(a: TracedArray, place: Any, values: Operand, axis: int) -> Any:
+    length = sizes.as_number(a.shape[axis])
+    raise_if((place < -length) | (place > length), "the index is out of bounds", IndexError)
+    values = moveaxis(array(values, a.dtype, ndmin=a.ndim), 0, axis)
+    count = values.shape[axis]
+    added = new_array(fitted(values, hlo.resized(a.shape, axis, count), a.dtype))
+    joined, start = concatenate([a, added], axis), np.where(place < 0, place + length, place)
+    n = arange_of(joined.shape[axis])
+    order = np.where(n < start, n, np.where(n < start + count, n - start + length, n - count))
+    return joined[along(axis, order)].copy(kept_order(a))
 
 
 @implements(np.insert)
 def insert(arr: Operand, obj: object, values: Operand, axis: int | None = None) -> Any:
     a, axis = on_axis(arr, axis)
+    is_one = type(obj) is not slice and not shape_of(obj) and hlo.is_integer(dtype_of(obj))
+    if is_one and (hlo.dims.is_variable((*a.shape, *shape_of(values))) or is_unknown(obj)):
+        return _inserted_at_one(a, as_array(obj), values, axis)
+    hlo.dims.require_exact(a.shape, shape_of(values))
     size, obj = a.shape[axis], static(obj, "a place to insert at")
     values = array(values, a.dtype, ndmin=a.ndim)
     count = len(np.insert(np.arange(size), obj, 0)) - size
@@ -154,9 +213,12 @@ def insert(arr: Operand, obj: object, values: Operand, axis: int | None = None) 
 def _split(
     function: Splitter, /, ary: Operand, indices_or_sections: Operand, axis: int = 0
 ) -> object:
-    a, cuts = as_array(ary), static(indices_or_sections)
-    dummies = function(dummy(a), cuts, static(axis))
+    a, cuts = as_array(ary), indices_or_sections
+    fixed = _fixed(cuts) if shape_of(cuts) else static(cuts)
+    cuts = cuts if fixed is None else fixed
+    dummies = function(dummy(a), [] if fixed is None else fixed, static(axis))
     axis = axis_index(axis, a.ndim)
     if np.ndim(cuts) == 0:
+        hlo.dims.require_exact(a.shape[axis])
         cuts = np.cumsum([piece.shape[axis] for piece in dummies])[:-1]
     return [a[along(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, None])]

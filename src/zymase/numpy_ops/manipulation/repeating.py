@@ -6,19 +6,21 @@ from typing import Any
 import numpy as np
 
 from zymase import hlo, tracing
-from zymase.numpy_ops.common.arguments import axis_tuple
-from zymase.numpy_ops.common.dummies import as_shape, dummy_of_shape
+from zymase.hlo.composites.cumulative import cumulative
+from zymase.numpy_ops.common.arguments import axis_tuple, raise_if, try_static
+from zymase.numpy_ops.common.dummies import as_shape
 from zymase.numpy_ops.common.selection import along
 from zymase.numpy_ops.manipulation.reshaping import axes_in_order, on_axis, ravel
 from zymase.tracing import (
     TracedArray,
     as_array,
+    dtype_of,
     implements,
     known,
     leave_out,
     new_array,
     shape_of,
-    static,
+    sizes,
     value_of,
 )
 from zymase.tracing.arrays.annotations import Axes, Operand, ShapeLike
@@ -33,7 +35,7 @@ def _repeated(x: hlo.Value, outer: hlo.Shape, inner: hlo.Shape) -> TracedArray:
 
 @implements(np.tile)
 def tile(A: Operand, reps: ShapeLike) -> TracedArray:
-    a, counts = as_array(A), as_shape(reps)
+    a, counts = as_array(A), sizes.as_lengths(reps, hlo.dims.estimate(math.prod(shape_of(A))) * 8)
     rank = max(a.ndim, len(counts))
     ones = (1,) * rank
     x = hlo.reshape(a._read(), ones[a.ndim :] + a.shape)
@@ -42,11 +44,27 @@ def tile(A: Operand, reps: ShapeLike) -> TracedArray:
 
 @implements(np.repeat, np.ndarray.repeat)
 def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> Any:
-    (a, axis), repeats = on_axis(a, axis), static(repeats, "a number of repeats")
-    if np.size(repeats) != 1:
-        return a[along(axis, np.repeat(np.arange(a.shape[axis]), repeats))].copy()
-    ones = (1,) * a.ndim
-    return _repeated(a._read(), ones, dummy_of_shape(ones).repeat(repeats, axis).shape)
+    (a, axis), given = on_axis(a, axis), shape_of(repeats)
+    np.repeat(np.zeros(1), np.zeros((1,) * len(given), dtype_of(repeats)) if given != (0,) else 0)
+    length, ones = a.shape[axis], (1,) * a.ndim
+    if math.prod(given) == 1:
+        count = repeats if not given else repeats[0]
+        count = sizes.as_length(
+            count if isinstance(count, TracedArray) else int(count),
+            a.nbytes if type(a.size) is int else 8,
+        )
+        return _repeated(a._read(), ones, hlo.resized(ones, axis, count))
+    if type(length) is int and (fixed := try_static(repeats)) is not None:
+        return a[along(axis, np.repeat(np.arange(length), fixed))].copy()
+    counts = new_array(sizes.broadcast(value_of(repeats, hlo.INDEX), [length]))
+    raise_if(counts < 0, "repeats may not contain negative values.")
+    others = math.prod(hlo.resized(a.shape, axis))
+    total = sizes.as_length(np.maximum(counts.sum(), 0), hlo.dims.estimate(others) * a.itemsize)
+    # Each element's copies end where the next one's begin. What ends at the total is out of range.
+    ends, numbers = value_of(np.cumsum(counts)), hlo.ScatterDims((), (0,), (), (), (0,), 1)
+    steps = hlo.full((total,), 0, hlo.INDEX)
+    steps = hlo.scatter(steps, ends, hlo.full_like(ends, 1), numbers, hlo.add) if total else steps
+    return a[along(axis, new_array(cumulative(steps, 0, "add")))].copy()
 
 
 @implements(np.resize)
@@ -78,8 +96,12 @@ def roll(a: Operand, shift: Any, axis: Axes = None) -> TracedArray:
 
 def _rolled(x: hlo.Value, shift: Operand, axis: int) -> hlo.Value:
     size, contents = x.shape[axis], known(shift)
-    if contents is not None:
-        cut = -int(contents) % size
+    if contents is not None and (type(size) is int or abs(contents) <= hlo.dims.lowest(size)):
+        cut = (
+            -int(contents) % size
+            if type(size) is int
+            else size * bool(contents > 0) - int(contents)
+        )
         parts = [hlo.slice_axis(x, axis, *ends) for ends in ((cut, size), (0, cut))]
         return hlo.concatenate(parts, axis)
     start = size - hlo.remainder(hlo.remainder(value_of(shift, hlo.INDEX), size) + size, size)

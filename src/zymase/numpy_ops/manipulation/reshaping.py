@@ -1,5 +1,7 @@
 """`np.reshape`, `np.transpose`, `np.broadcast_to` and their kin: views, if possible."""
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,14 +10,17 @@ import numpy as np
 from zymase import hlo
 from zymase.errors import TraceError
 from zymase.hlo import Shape
-from zymase.numpy_ops.common.arguments import axis_index, axis_tuple
+from zymase.numpy_ops.common.arguments import axis_index, axis_tuple, refuse_none
 from zymase.numpy_ops.common.dummies import dummy, dummy_of_shape
 from zymase.tracing import (
     TracedArray,
     TracedScalar,
     as_array,
     implements,
+    is_unknown,
     new_array,
+    shape_of,
+    sizes,
     static,
     view,
     wrap,
@@ -74,12 +79,31 @@ def _view_or_copy(a: TracedArray, copy: TracedArray) -> TracedArray:
     return copy
 
 
+def _new_shape(a: TracedArray, shape: Any, order: Any) -> Shape:
+    items = list(shape) if isinstance(shape, list | tuple) or np.ndim(shape) else [shape]
+    if not hlo.dims.is_variable(a.shape):
+        return tuple(dummy(a).reshape(static(shape), order=order).shape)
+    items = [n if is_unknown(n) or sizes.is_from_lengths(n) else operator.index(n) for n in items]
+    free = [type(n) is int and n < 0 for n in items]
+    np.empty(1).reshape([-1 if is_free else 1 for is_free in free], order=order)  # NumPy's errors
+    lengths = [1 if is_free else sizes.as_length(n) for n, is_free in zip(items, free, strict=True)]
+    if any(free):
+        refuse_none(math.prod(lengths), "cannot reshape an array into an unknown length and a 0")
+        lengths[free.index(True)] = a.size // math.prod(lengths)
+    sizes.common(a.size, math.prod(lengths), _cannot_reshape)
+    return tuple(lengths)
+
+
+def _cannot_reshape(size: int, wanted: int) -> ValueError:
+    return ValueError(f"cannot reshape array of size {size} into a shape of size {wanted}")
+
+
 @implements(np.reshape)
 def reshape(
     a: Operand, /, shape: ShapeLike, order: Any = "C", *, copy: bool | None = None
 ) -> TracedArray:
     a = as_array(a)
-    shape = dummy(a).reshape(static(shape), order=order).shape
+    shape = _new_shape(a, shape, order)
     if a._buffer.layout_doubt and order_letter(order) == "A":
         raise TraceError(a._buffer.layout_doubt)
     if {"A": kept_order(a)}.get(letter := order_letter(order), letter) == "F":
@@ -154,22 +178,32 @@ def moveaxis(
 
 @implements(np.squeeze, np.ndarray.squeeze)
 def squeeze(a: Operand, axis: Axes = None) -> TracedArray:
-    return _rearranged(a, Reshape(dummy(a).squeeze(static(axis)).shape))
+    shape, axis = shape_of(a), static(axis)
+    dummy(a).squeeze(axis)  # NumPy's own errors
+    axes = range(len(shape)) if axis is None or not shape else axis_tuple(axis, len(shape))
+    hlo.dims.require_exact([shape[n] for n in axes if hlo.dims.lowest(shape[n]) < 2])
+    return _rearranged(a, Reshape(tuple(m for n, m in enumerate(shape) if m != 1 or n not in axes)))
 
 
 @implements(np.expand_dims)
 def expand_dims(a: Operand, axis: int | Sequence[int]) -> TracedArray:
-    return view(as_array(a), Reshape(np.expand_dims(dummy(a), static(axis)).shape))
+    are_new = np.expand_dims(dummy_of_shape([0] * len(shape_of(a))), static(axis)).shape
+    lengths = iter(shape_of(a))
+    return view(as_array(a), Reshape(tuple(1 if is_new else next(lengths) for is_new in are_new)))
 
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Operand, shape: ShapeLike, subok: bool = False) -> TracedArray:
-    shape = np.broadcast_to(dummy(array), static(shape)).shape
+    given, shape = shape_of(array), sizes.as_lengths(shape)
+    pairs = zip(reversed(given), reversed(shape), strict=False)
+    if len(given) > len(shape) or any(n not in (1, length) for n, length in pairs):
+        hlo.dims.require_exact(given, shape)
+        np.broadcast_to(dummy(array), shape)  # NumPy's own error
     return view(as_array(array), Broadcast(shape), writeable=False)
 
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Operand, subok: bool = False) -> tuple[TracedArray, ...]:
     arrays = [view(a) if isinstance(a, TracedScalar) else a for a in map(as_array, args)]
-    shape = np.broadcast_shapes(*(a.shape for a in arrays))
+    shape = sizes.broadcast_lengths(*(a.shape for a in arrays))
     return tuple(a if a.shape == shape else broadcast_to(a, shape) for a in arrays)

@@ -7,11 +7,11 @@ import numpy as np
 from zymase import hlo
 from zymase.hlo import Value
 from zymase.numpy_ops.common import variants
-from zymase.numpy_ops.common.arguments import NO_VALUE, axis_index, into_out
+from zymase.numpy_ops.common.arguments import NO_VALUE, axis_index, into_out, refuse_none
 from zymase.numpy_ops.manipulation.reshaping import on_axis
 from zymase.numpy_ops.ufuncs.floats import isnan
 from zymase.numpy_ops.ufuncs.methods import accumulate, axes_of, flattened, reduce, reduced
-from zymase.tracing import as_array, implements, shape_of, static, value_of, wrap
+from zymase.tracing import as_array, implements, new_array, shape_of, static, value_of, wrap
 from zymase.tracing.arrays.annotations import Axes, DTypeArg, Mask, Operand, Out
 
 _BLOCK = 8192
@@ -96,14 +96,13 @@ def _position(
     a = as_array(a)
     axes = axes_of(axis if axis is None else axis_index(axis, max(a.ndim, 1)), a.ndim)
     rows = flattened(value_of(a), axes)
-    if rows.shape[-1] == 0:
-        raise ValueError(f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence")
-    if rows.size == rows.shape[-1] >= 4 * _BLOCK:
+    refuse_none(rows.shape[-1], f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence")
+    if type(rows.size) is int and rows.size == rows.shape[-1] >= 4 * _BLOCK:
         flat = hlo.reshape(rows, (rows.size,))
         first = hlo.reshape(_first_by_blocks(ufunc, flat), rows.shape[:-1])
     else:
         first = _first_extreme(ufunc, rows)
-    return into_out(reduced(first, np.broadcast_to(0, a.shape), axes, keepdims), out)
+    return into_out(reduced(first, new_array(value_of(a)), axes, keepdims), out)
 
 
 def _extremes(ufunc: np.ufunc, rows: Value) -> Value:
@@ -114,7 +113,9 @@ def _first_extreme(ufunc: np.ufunc, rows: Value) -> Value:
     """Two plain reductions vectorise, where one over pairs does not."""
     length, last = rows.shape[-1], rows.ndim - 1
     found = hlo.eq(rows, hlo.broadcast_to(_extremes(ufunc, rows), rows.shape)) | isnan(rows)
-    positions = hlo.iota(rows.shape, last, np.int32 if length < 2**31 else np.int64)
+    positions = hlo.iota(
+        rows.shape, last, np.int32 if hlo.dims.highest(length) < 2**31 else np.int64
+    )
     return hlo.convert(hlo.reduce_min(hlo.select(found, positions, length - 1), [last]), np.intp)
 
 

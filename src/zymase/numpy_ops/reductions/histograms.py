@@ -1,4 +1,4 @@
-"""`np.bincount` and the histograms, which count into a fixed number of bins."""
+"""`np.bincount` and the histograms, which count into bins."""
 
 import builtins
 import math
@@ -17,11 +17,13 @@ from zymase.numpy_ops.sorting import searchsorted
 from zymase.tracing import (
     TracedArray,
     as_array,
+    check,
     dtype_of,
     implements,
     known,
     result_type,
     shape_of,
+    sizes,
     static,
     value_of,
     wrap,
@@ -55,19 +57,21 @@ def _bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0)
         length = len(np.bincount(contents, minlength=length))
     else:
         x = converted(x, np.intp)
-        message = (
-            f"np.bincount of traced values has exactly minlength={length} bins, and a value lies "
-            "beyond them. Pass a minlength greater than every value."
-        )
-        if length == 0 and x.size:
-            raise TraceError(message)
         raise_if(x < 0, "'list' argument must have no negative elements")
-        raise_if(x >= length, message, TraceError)
+        message = f"a value lies beyond minlength={length}, which a module must not exceed"
+        if length and (is_beyond := sizes.assumed("bins", lambda: TraceError(message))):
+            check(value_of(np.any(x >= length)), is_beyond)
+        else:
+            length = sizes.as_length(np.max(x, initial=length - 1) + 1)
     return _totals(x, weights, length, dtype)
 
 
 def _outer_edges(a: TracedArray, limits: Limits) -> tuple[Any, Any]:
-    if limits is None:
+    if limits is None and type(a.size) is hlo.Dim:
+        has_any = sizes.as_number(a.size) > 0
+        first = np.where(has_any, a.min(initial=hlo.highest(a.dtype)), 0)[()]
+        last = np.where(has_any, a.max(initial=hlo.lowest(a.dtype)), 1)[()]
+    elif limits is None:
         first, last = (a.min(), a.max()) if a.size else (0, 1)
     else:
         first, last = limits

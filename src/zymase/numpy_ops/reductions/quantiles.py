@@ -5,6 +5,7 @@ rank, and takes the element there or interpolates between the two beside it. NaN
 skipping it only lowers the count from which the ranks are computed.
 """
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,14 @@ import numpy as np
 from zymase import hlo
 from zymase.hlo import Shape
 from zymase.numpy_ops.common import variants
-from zymase.numpy_ops.common.arguments import NO_VALUE, axes_or_all, converted, into_out, raise_if
+from zymase.numpy_ops.common.arguments import (
+    NO_VALUE,
+    axes_or_all,
+    converted,
+    into_out,
+    raise_if,
+    refuse_none,
+)
 from zymase.numpy_ops.common.selection import gather_last
 from zymase.numpy_ops.reductions.statistics import weights_for
 from zymase.numpy_ops.ufuncs.calls import wide_dtype
@@ -24,7 +32,9 @@ from zymase.tracing import (
     is_traced,
     is_weak,
     shape_of,
+    sizes,
     static,
+    traced_call,
     value_of,
     wrap,
 )
@@ -57,7 +67,11 @@ def _count(rows: TracedArray, skip_nan: bool) -> Any:
     """How many elements of each row count. Sorting puts the others last."""
     if skip_nan and hlo.is_inexact(rows.dtype):
         return np.maximum(np.sum(~np.isnan(rows), -1, keepdims=True), 1)
-    return np.array([rows.shape[-1]])
+    return (
+        traced_call(np.array, [sizes.as_number(rows.shape[-1])])
+        if hlo.dims.is_variable(rows.shape[-1:])
+        else np.array([rows.shape[-1]])
+    )
 
 
 def _at(ordered: AnyArray, rank: AnyArray, count: AnyArray | int) -> TracedArray:
@@ -95,6 +109,8 @@ def _median(
         low, high = (_at(ordered, rank, count) for rank in ((count - 1) // 2, count // 2))
         both = np.mean(np.concatenate([low, high], -1), -1, keepdims=True)
         middle = _propagate_nan(np.where(count % 2, low, both), rows, skip_nan)
+        if hlo.dims.is_variable(rows.shape[-1:]):
+            middle = np.where(_count(rows, False) > 0, middle, np.nan)
     result = np.reshape(np.mean(middle, -1), _result_shape(a, axes, keepdims))
     return into_out(wrap(value_of(result)), out, "unsafe")
 
@@ -156,10 +172,11 @@ def _quantile(
     q = q if is_traced(q) and not shape_of(q) else as_array(q) if is_traced(q) else np.asarray(q)
     raise_if(np.logical_not((q >= 0) & (q <= scale)), f"q must be in the range [0, {scale}]")
     q, rows = np.reshape(q / scale if scale > 1 else q, -1), _rows(a, axes)
+    if skip_nan and hlo.dims.is_variable(a.shape) and not sizes.holds(a.size, operator.gt, 0):
+        hlo.dims.require_exact(a.shape)  # Without elements, the result has another shape.
     if skip_nan and a.size == 0:
         return np.nanmean(a, axis, out=out, keepdims=keepdims)
-    if rows.shape[-1] == 0:
-        raise IndexError("cannot take a quantile of no elements")
+    refuse_none(rows.shape[-1], "cannot take a quantile of no elements", IndexError)
     ordered, count = np.sort(rows), _count(rows, skip_nan)
     if weights is not None:
         weights = _rows(np.broadcast_to(weights_for(a, weights, axis), a.shape), axes)

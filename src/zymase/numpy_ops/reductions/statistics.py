@@ -20,7 +20,16 @@ from zymase.numpy_ops.common.arguments import (
 from zymase.numpy_ops.common.dummies import dummy_zeros
 from zymase.numpy_ops.ufuncs.calls import wide_dtype
 from zymase.numpy_ops.ufuncs.methods import axes_of
-from zymase.tracing import TracedArray, as_array, implements, shape_of, static, value_of, wrap
+from zymase.tracing import (
+    TracedArray,
+    as_array,
+    implements,
+    shape_of,
+    sizes,
+    static,
+    value_of,
+    wrap,
+)
 from zymase.tracing.arrays.annotations import (
     AnyArray,
     Axes,
@@ -37,7 +46,7 @@ def _count(a: TracedArray, axis: Axes, keepdims: bool, where: Mask) -> Any:
     """How many elements go into each result."""
     mask = mask_of(where, a.shape)
     if mask is None:
-        return math.prod(a.shape[i] for i in axes_of(axis, a.ndim))
+        return sizes.as_number(math.prod(a.shape[i] for i in axes_of(axis, a.ndim)))
     return np.sum(wrap(mask), axis, keepdims=keepdims)
 
 
@@ -150,7 +159,7 @@ def _average(
     axis = axis if axis is None else axis_tuple(axis, a.ndim)
     if weights is None:
         average = _mean(False, a, axis, keepdims=keepdims)
-        total: Any = a.size / average.size
+        total: Any = _count(a, axis, keepdims, True) * 1.0
     else:
         weights = weights_for(a, weights, axis)
         dtype = np.result_type(_mean_dtype(a, None), weights.dtype)
@@ -203,11 +212,12 @@ def _cov(
         groups.append(_variables(y, rowvar, keeps_one_row=True))
     dtype = np.result_type(*map(dummy_zeros, groups), float) if dtype is None else dtype
     x: Any = np.concatenate([converted(group, dtype) for group in groups])
-    count, weights = x.shape[1], None
+    length, weights = x.shape[1], None
+    count = sizes.as_number(length)
     if fweights is not None:
-        weights = _sample_weights(fweights, "fweights", count)
+        weights = _sample_weights(fweights, "fweights", length)
     if aweights is not None:
-        aweights = _sample_weights(aweights, "aweights", count)
+        aweights = _sample_weights(aweights, "aweights", length)
         weights = aweights if weights is None else weights * aweights
     x = converted(x - _average(x, 1, weights, keepdims=True), dtype)
     if weights is None:

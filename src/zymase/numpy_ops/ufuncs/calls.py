@@ -31,6 +31,7 @@ from zymase.tracing import (
     known,
     new_array,
     shape_of,
+    sizes,
     value_of,
     wrap,
 )
@@ -99,7 +100,7 @@ def broadcast_shape(*operands: Operand) -> Shape:
     if len(distinct) < 2:
         return distinct.pop() if distinct else ()
     try:
-        return np.broadcast_shapes(*shapes)
+        return sizes.broadcast_lengths(*shapes)
     except ValueError:
         listed = " ".join(map(shape_text, shapes))
         raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
@@ -158,13 +159,15 @@ def _call(
     dtypes = _loop_dtypes(ufunc, inputs, outs, casting=casting, **options)
     targets = [target for target in outs if target is not None]
     shape = broadcast_shape(*inputs, *targets, *([] if where is True else [where]))
+    if targets and targets[0].ndim == len(shape) and hlo.dims.is_variable(shape + targets[0].shape):
+        shape = targets[0].shape  # The operands are checked as they are broadcast.
     for target in targets:
         if target.shape != shape:
             raise ValueError(
                 f"non-broadcastable output operand with shape {shape_text(target.shape)} "
                 f"doesn't match the broadcast shape {shape_text(shape)}"
             )
-    operands = [hlo.broadcast_to(x, shape) for x in map(operand_as, inputs, dtypes)]
+    operands = [sizes.broadcast(x, shape) for x in map(operand_as, inputs, dtypes)]
     mask = mask_of(where, shape)
     if mask is not None and ufunc is np.power and hlo.is_integer(dtypes[1]):
         operands[1] = hlo.select(mask, operands[1], 0)  # What is left out must not fail its check.

@@ -15,7 +15,14 @@ import numpy as np
 from zymase import hlo
 from zymase.hlo import DType, Shape, Value
 from zymase.hlo.composites.cumulative import COMBINERS, cumulative
-from zymase.numpy_ops.common.arguments import NO_VALUE, axis_tuple, into_out, mask_of, only_output
+from zymase.numpy_ops.common.arguments import (
+    NO_VALUE,
+    axis_tuple,
+    into_out,
+    mask_of,
+    only_output,
+    refuse_none,
+)
 from zymase.numpy_ops.common.dummies import unit_dummy
 from zymase.numpy_ops.common.selection import select
 from zymase.numpy_ops.ufuncs.calls import kernel_of, operand_as, widened
@@ -26,6 +33,7 @@ from zymase.tracing import (
     cast,
     destination,
     dtype_of,
+    fitted,
     implements,
     is_weak,
     layout_of,
@@ -36,7 +44,6 @@ from zymase.tracing import (
     wrap,
 )
 from zymase.tracing.arrays.annotations import Axes, DTypeArg, Mask, Operand, Out
-from zymase.tracing.arrays.operands import fitted
 
 _EXTREMES = (np.maximum, np.minimum)
 _IN_ANY_ORDER = (np.add, np.multiply, *_EXTREMES, np.bitwise_and, np.bitwise_or, np.bitwise_xor)
@@ -173,6 +180,9 @@ def reduce(
     first, all_true = 1 if has_start else initial, True if mask is None else np.array(True)
     ufunc.reduce(unit_dummy(array), static(axis), dtype, initial=first, where=all_true)
     axes = axes_of(axis, array.ndim)
+    if ufunc.identity is None and not has_start:
+        problem = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+        refuse_none(math.prod(array.shape[n] for n in axes), problem)
     x, result_dtype = _operand(ufunc, array, dtype, out)
     start = operand_as(initial, result_dtype) if has_start else None
     value = _reduce(ufunc, x, result_dtype, axes, start, mask)
@@ -186,6 +196,7 @@ def _accumulate(ufunc: np.ufunc, x: Value, dtype: DType, axis: int) -> Value:
         name = "minimum" if ufunc in (np.multiply, np.logical_and, np.bitwise_and) else name
     if name in COMBINERS and (ufunc.identity is not None or not hlo.is_complex(dtype)):
         return hlo.convert(cumulative(widened(hlo.convert(x, dtype)), axis, name), dtype)
+    hlo.dims.require_exact(x.shape[axis])
     if x.size == 0:
         return hlo.convert(x, dtype)
     first, rest = _split_first(hlo.move_axis(x, axis, -1), dtype)

@@ -17,5 +17,7 @@ def simplify(function: hlo.Function) -> hlo.Function:
         if function.body.has_effect or any(op.name == "while" for op in function.body.walk()):
             function = folding.with_comparisons_decided(function)
         function = pruned(function, hlo.Builder())  # Drops the ops that the patterns have bypassed.
+        if hlo.symbols_of(function.body):
+            return function
         narrowed = with_products_narrowed(function)
         return function if narrowed is function else simplify(narrowed)

@@ -93,11 +93,16 @@ class SimplifyingBuilder(hlo.Builder):
             return hlo.zeros_like(draft.type)
         if self._nesting == _MAX_NESTING or draft.type.opaque:
             return None
+        if any(hlo.dims.is_variable(x.shape) for x in (draft.type, *draft.operands)):
+            return None  # The patterns get it once it is padded.
         self._nesting += 1
         replacements = (function(draft) for function in _PATTERNS.get(draft.kind, ()))
-        value = next(filter(None, replacements), None)
-        self._nesting -= 1
-        return value
+        try:
+            return next(filter(None, replacements), None)
+        except hlo.NeedsExactSize:
+            return None
+        finally:
+            self._nesting -= 1
 
     def _merged(self, op: Op) -> Op:
         """An earlier op that equals `op`, which is then dead; or else `op`."""
@@ -114,7 +119,7 @@ def _is_unique(op: Op) -> bool:
 def _signature(op: Op, types: Sequence[TensorType]) -> Hashable:
     """Equal for ops that compute the same from their inputs."""
     regions = tuple(_region_signature(op, region) for region in op.regions)
-    return op.name, tuple(types), _hashable(op.attrs), id(op.host), regions
+    return op.name, tuple(types), _hashable(op.attrs), op.kind == hlo.SIZE or id(op.host), regions
 
 
 def _region_signature(parent: Op, region: Block) -> Hashable:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import sys
 from collections.abc import Callable, Sequence
 from types import FrameType
@@ -12,8 +13,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from zymase import hlo
+from zymase.analysis.value_numbering import origin
 from zymase.errors import TraceError, located
-from zymase.hlo import Array, DType, Shape, Value
+from zymase.hlo import Array, Dim, DType, Shape, Value
 from zymase.libraries import is_users_code
 from zymase.objects import Kind
 from zymase.tracing.arrays.methods import ArrayMethods, Method, call
@@ -33,6 +35,17 @@ _ARRAY_ADVICE = (
     "Call NumPy functions through the module, as in np.array(...), and make the arrays that "
     "receive traced values that way too. Other libraries need zymase.callback."
 )
+_COMPILER = tuple(
+    f"zymase.{name}"
+    for name in ("objects", "tracing", "numpy_ops", "scipy_ops", "jitting", "transforms")
+)
+
+
+def _for_the_caller(lengths: Shape) -> Shape:
+    """The compiler works with variable lengths as they are. All other code gets Python ints."""
+    if str(sys._getframe(2).f_globals.get("__name__")).startswith(_COMPILER):
+        return lengths
+    return tuple(map(TracedArray._as_number, lengths))
 
 
 class TracedArray(ArrayMethods):
@@ -130,6 +143,8 @@ class TracedArray(ArrayMethods):
         if contents is None:
             if self._buffer.trace.ended or active_trace() is None:
                 raise self._buffer.leak_error()
+            if not self.shape and (lengths := _lengths_behind(self._read())):
+                raise hlo.NeedsExactSize(lengths, cause=f"its use as {use}")
             message = (
                 f"a traced {hlo.TensorType(self.shape, self.dtype)} cannot be used as {use}: "
                 f"its value is not known until the compiled function runs. {advice}"
@@ -153,7 +168,8 @@ class TracedArray(ArrayMethods):
     def shape(self) -> Shape:
         if self._assumption and not self._assumption.classes:
             self._assumption.check()
-        return self._layout.shape
+        shape = self._layout.shape
+        return _for_the_caller(shape) if Dim in map(type, shape) else shape
 
     @shape.setter
     def shape(self, shape: object) -> None:
@@ -164,6 +180,15 @@ class TracedArray(ArrayMethods):
         self._layout, self._views, self._known = reshaped._layout, reshaped._views, reshaped._known
 
     @property
+    def size(self) -> int:
+        size = math.prod(self.shape)
+        return _for_the_caller((size,))[0] if type(size) is Dim else size
+
+    @property
+    def nbytes(self) -> int:
+        return _for_the_caller((self.size * self.itemsize,))[0]
+
+    @property
     def dtype(self) -> DType:
         if self._assumption and self._assumption.classes:
             self._assumption.check()
@@ -172,7 +197,7 @@ class TracedArray(ArrayMethods):
     @property
     def strides(self) -> Shape:
         self._show_layout(sys._getframe(1))
-        return self._layout.strides
+        return _for_the_caller(self._layout.strides)
 
     def _show_layout(self, asker: FrameType) -> None:
         self._buffer.need_layout()
@@ -196,6 +221,7 @@ class TracedArray(ArrayMethods):
         return np.array(self._concrete("a plain NumPy array", _ARRAY_ADVICE), dtype, copy=copy)
 
     def __bool__(self) -> bool:
+        hlo.dims.require_exact(self.shape, cause="the truth of an array")
         if self.size != 1:
             return bool(np.broadcast_to(False, self.shape))  # NumPy's own error
         return bool(self._discrete(bool, "a Python bool", _BOOL_ADVICE))
@@ -272,6 +298,18 @@ class Flags:
     def __getitem__(self, name: str) -> Any:
         short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}
         return getattr(self, short.get(name, name.lower()))
+
+
+def _lengths_behind(number: Value) -> list[Any]:
+    """The variable lengths that decide a number, if nothing else does."""
+    pending, lengths = [number], []
+    for value in map(origin, pending):  # It grows meanwhile.
+        op = value.op
+        if op is None or op.regions or op.has_effect or value.shape or len(pending) > 100:
+            return []
+        lengths += [op.host] * (op.kind == hlo.SIZE)
+        pending += op.operands
+    return lengths
 
 
 def is_unknown(x: object) -> TypeGuard[TracedArray]:

@@ -12,7 +12,7 @@ from zymase.hlo import DType, Value
 from zymase.objects import PYTHON_NUMBERS
 from zymase.tracing.arrays.methods import Method
 from zymase.tracing.arrays.scalars import TracedScalar
-from zymase.tracing.host_program import Slot
+from zymase.tracing.host_program import HostProgram, Slot
 from zymase.tracing.layout import Layout
 from zymase.tracing.trace import Buffer, State, active_trace
 
@@ -49,8 +49,10 @@ class HostNumber(TracedScalar):
         """Converts on the host, where a Python int that does not fit raises as in NumPy."""
         if not self._is_live:
             return hlo.constant(self._slot.example, dtype)
+        host = self._buffer.trace.host
+        if dtype.itemsize == 8 and (length := length_of(host, self._slot)) is not None:
+            return hlo.constant(length, dtype)
         if dtype not in self._values:
-            host = self._buffer.trace.host
             self._values[dtype] = host.argument(host.compute(np.array, self._slot, dtype))
         return self._values[dtype]
 
@@ -93,6 +95,31 @@ class HostNumber(TracedScalar):
     __floor__ = _on_host(math.floor)
     __ceil__ = _on_host(math.ceil)
     __trunc__ = _on_host(math.trunc)
+
+
+_ON_LENGTHS: dict[object, Callable[..., Any]] = {
+    **{f: f for f in (operator.add, operator.sub, operator.mul, operator.neg)},
+    **dict.fromkeys((int, operator.index, np.int64), lambda n: n),
+    operator.floordiv: lambda a, b: hlo.dims.quotient(a, b) or _floor_quotient(a, b),
+    max: lambda a, b: hlo.dims.maximum(a, b) if max(map(hlo.dims.lowest, (a, b))) >= 0 else None,
+    min: lambda a, b: hlo.dims.minimum(a, b) if min(map(hlo.dims.lowest, (a, b))) >= 0 else None,
+}
+
+
+def _floor_quotient(a: Any, b: Any) -> Any:
+    return a // b if type(b) is int and b > 0 and hlo.dims.lowest(a) >= 0 else None
+
+
+def length_of(host: HostProgram, slot: Slot) -> Any:
+    """The slot as a `Dim`, if it follows from variable lengths by integer arithmetic. Else None."""
+    if slot.number not in host.lengths:
+        return None
+    if (key := (length_of, slot.number)) not in host.memo:
+        _, function, args = host.steps[slot.number]
+        parts = [length_of(host, x) if type(x) is Slot else x for x in args]
+        is_known = function in _ON_LENGTHS and all(type(x) in (int, hlo.Dim) for x in parts)
+        host.memo[key] = _ON_LENGTHS[function](*parts) if is_known else None
+    return host.memo[key]
 
 
 def is_host_operand(x: object) -> bool:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from zymase.errors import located
-from zymase.hlo import Array, DType, Shape
+from zymase.hlo import Array, Dim, DType, Shape
 from zymase.libraries import is_users_code
 from zymase.tracing.registry import route_of
 
@@ -52,7 +52,18 @@ UNARY_OPERATORS: dict[str, Method] = {
 }
 _INSTALLED: Any = None
 """Tells a type checker of the methods that `_install_methods` adds."""
-_OPERANDS = (int, float, complex, np.ndarray, np.generic, list, tuple, range, collections.deque)
+_OPERANDS = (
+    Dim,
+    int,
+    float,
+    complex,
+    np.ndarray,
+    np.generic,
+    list,
+    tuple,
+    range,
+    collections.deque,
+)
 _PROTOCOLS = {np.ufunc: "__array_ufunc__", type(np.sum): "__array_function__"}
 _COMMON_ARGUMENTS: set[type] = {int, float, bool, str, tuple, list, slice, np.ndarray, type(None)}
 
@@ -64,6 +75,8 @@ class ArrayMethods:
     _dispatch: ClassVar[Handler]
     _priority: ClassVar[int] = 0
     """In a call on stand-ins of several classes, the highest handles it."""
+    _as_number: ClassVar[Callable[[Any], Any]]
+    """See `zymase.tracing.sizes.as_number`."""
 
     def __init_subclass__(cls) -> None:
         _COMMON_ARGUMENTS.add(cls)
@@ -266,6 +279,8 @@ def _is_overridden(function: Method, args: Sequence[object]) -> bool:
 def _unwrapped(x: Any) -> Any:
     """The array or the list that NumPy would make of an object which may hold stand-ins."""
     kind = type(x)
+    if kind is Dim:
+        return ArrayMethods._as_number(x)
     if kind is Flat:
         return x.copy()
     if _is_users(getattr(kind, "__array__", None)):

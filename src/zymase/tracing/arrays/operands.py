@@ -13,7 +13,7 @@ from zymase.hlo import Array, DType, Shape, Value
 from zymase.tracing.arrays.annotations import DTypeArg, Operand
 from zymase.tracing.arrays.array import TracedArray
 from zymase.tracing.arrays.methods import ArrayMethods, replace_stand_ins, stand_ins
-from zymase.tracing.arrays.scalars import TracedScalar, check_storable, is_weak
+from zymase.tracing.arrays.scalars import TracedScalar, is_weak
 from zymase.tracing.arrays.strided import views_between
 from zymase.tracing.arrays.views import Step, View
 from zymase.tracing.diagnosis import PLAIN_DESTINATION
@@ -66,6 +66,8 @@ def as_array(x: Operand) -> TracedArray:
     """`x` as a traced array or scalar. One that is so already comes back as it is."""
     if isinstance(x, TracedArray):
         return x
+    if type(x) is hlo.Dim:
+        return wrap(hlo.constant(x))
     if is_traced(x):
         return new_array(value_of(x))
     contents = _plain(x)
@@ -89,7 +91,7 @@ def dtype_of(x: Operand) -> DType:
     elif _holds_traced(x):
         dtype = np.result_type(*map(dtype_of, x))
     else:
-        dtype = _plain(x).dtype.newbyteorder("=")
+        dtype = hlo.INDEX if type(x) is hlo.Dim else _plain(x).dtype.newbyteorder("=")
     return dtype
 
 
@@ -98,9 +100,10 @@ def shape_of(x: Operand) -> Shape:
         shape: Shape = x.shape
         return shape
     if not _holds_traced(x):
-        return tuple(np.shape(x))
+        return () if type(x) is hlo.Dim else tuple(np.shape(x))
     shapes = set(map(shape_of, x))
     if len(shapes) > 1:
+        hlo.dims.require_exact(*shapes, cause="an array made of arrays whose lengths may differ")
         problem = f"The requested array has an inhomogeneous shape: its parts have {sorted(shapes)}"
         raise located(ValueError(f"setting an array element with a sequence. {problem}"))
     return (len(x), *shapes.pop())
@@ -124,7 +127,7 @@ def value_of(x: Operand, dtype: DTypeArg = None) -> Value:
         value = x._read()
         return value if dtype is None else cast(value, dtype)
     if not _holds_traced(x):
-        return hlo.constant(_plain(x, dtype))
+        return hlo.constant(x, dtype) if type(x) is hlo.Dim else hlo.constant(_plain(x, dtype))
     shape, dtype = shape_of(x), dtype or dtype_of(x)
     return hlo.concatenate([hlo.reshape(value_of(row, dtype), (1, *shape[1:])) for row in x], 0)
 
@@ -178,7 +181,7 @@ def placed(
 ) -> TracedArray:
     """The view of `x` that has `layout`. `views` lead there from `x`; None has them worked out."""
     buffer, writeable = x._buffer, writeable and x._writeable
-    if layout.shifts:
+    if layout.shifts or layout.is_variable:
         views = views_between(x._layout, x.dtype, layout, dtype) if views is None else views
         return TracedArray(buffer, layout, dtype, (*x._chain(), *views), None, writeable)
     # A write cannot go back through repeated elements, but part of them may have no repeats.
@@ -196,23 +199,3 @@ def destination(x: object) -> TracedArray:
     if not isinstance(x, TracedArray):
         raise located(TraceError(PLAIN_DESTINATION))
     return x
-
-
-def fitted(source: Operand | Value, shape: Shape, dtype: DType) -> Value:
-    """`source`, which may be an hlo value, cast and broadcast as an assignment does it."""
-    check_storable(source, dtype)
-    value = cast(source, dtype) if isinstance(source, Value) else value_of(source, dtype)
-    given = value.shape
-    while len(given) > len(shape) and given[0] == 1:
-        given = given[1:]
-    sizes = zip(reversed(given), reversed(shape), strict=False)
-    if len(given) > len(shape) or any(n not in (1, full) for n, full in sizes):
-        shapes = f"from shape {shape_text(value.shape)} into shape {shape_text(shape)}"
-        raise located(ValueError(f"could not broadcast input array {shapes}"))
-    return hlo.broadcast_to(hlo.reshape(value, given), shape)
-
-
-def assign(target: object, source: Operand | Value) -> None:
-    """`target[...] = source`: casts, broadcasts and writes. `source` may be an hlo value."""
-    array = destination(target)
-    array._write(fitted(source, array.shape, array.dtype))

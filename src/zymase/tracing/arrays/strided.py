@@ -4,6 +4,7 @@ We peel off broadcasts and windows, which repeat elements, and reshape the base 
 the layout runs along one of its axes, which is a slice. Failing that, a gather takes the elements.
 """
 
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -42,10 +43,27 @@ class Restride:
         dense = Layout.dense(base.shape, base.dtype.itemsize)
         return views_between(dense, base.dtype, *self.place(dense, base.dtype))
 
+    def _corners(self, base: Value) -> Value:
+        """For each element, its index in the base."""
+        shape, rank = (*self.shape, 1), len(self.shape)
+        along = ([n for n in range(rank) if axis in self.moves[n]] for axis in range(base.ndim))
+        columns = [functools.reduce(hlo.add, (hlo.iota(shape, n) for n in axes)) for axes in along]
+        return hlo.concatenate(columns, rank)
+
+    def _numbers(self, base: Value) -> tuple[Any, ...]:
+        every = tuple(range(base.ndim))
+        return (), every, (), (), every, len(self.shape)
+
     def read(self, base: Value) -> Value:
+        if hlo.dims.is_variable(base.shape):
+            numbers = hlo.GatherDims(*self._numbers(base))
+            return hlo.gather(base, self._corners(base), numbers, (1,) * base.ndim)
         return read_through(base, self._views(base))
 
     def write(self, base: Value, new: Value) -> Value:
+        if hlo.dims.is_variable(base.shape):
+            numbers = hlo.ScatterDims(*self._numbers(base))
+            return hlo.scatter(base, self._corners(base), new, numbers, lambda _, update: update)
         return write_through(base, self._views(base), new)
 
     def place(self, layout: Layout, dtype: DType) -> tuple[Layout, DType]:
@@ -57,6 +75,7 @@ def views_between(base: Layout, base_dtype: DType, layout: Layout, dtype: DType)
     """The views that turn an array laid out as `base` into one laid out as `layout`."""
     if (base, base_dtype) == (layout, dtype):
         return []
+    hlo.dims.require_exact(base[:3], layout[:3], cause="a view of this kind")
     if 0 in layout.shape:
         nothing: list[View] = [
             Reshape((math.prod(base.shape),)),

@@ -8,7 +8,7 @@ the buffer takes the result. Every other view of the buffer then reads the new v
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -94,6 +94,34 @@ class Slice:
         strides = tuple(r.step * stride for r, stride in axes)
         first = sum(r.start * stride for r, stride in axes if r)
         shape = tuple(map(len, self.ranges))
+        return layout._replace(shape=shape, strides=strides).shifted(first), dtype
+
+
+@dataclass(frozen=True)
+class Strided(Slice):
+    """A `Slice` in which lengths or starts are variable. Each span is (lowest, length, step)."""
+
+    ranges: tuple[Any, ...]
+
+    def _ascending(self) -> tuple[list[int], list[int], list[int], list[int]]:
+        return (
+            [span.lowest for span in self.ranges],
+            [span.lowest + span.reach for span in self.ranges],
+            [abs(span.step) for span in self.ranges],
+            [axis for axis, span in enumerate(self.ranges) if span.step < 0],
+        )
+
+    def read(self, base: Value) -> Value:
+        starts, limits, steps, flipped = self._ascending()
+        # The length of a strided slice is right, but may be spelled in another way.
+        part = hlo.resize(hlo.slice_(base, starts, limits, steps), [s.length for s in self.ranges])
+        return hlo.reverse(part, flipped)
+
+    def place(self, layout: Layout, dtype: DType) -> tuple[Layout, DType]:
+        axes = list(zip(self.ranges, layout.strides, strict=True))
+        strides = tuple(span.step * stride for span, stride in axes)
+        first = sum((s.lowest + (s.reach - 1) * (s.step < 0)) * stride for s, stride in axes)
+        shape = tuple(span.length for span in self.ranges)
         return layout._replace(shape=shape, strides=strides).shifted(first), dtype
 
 

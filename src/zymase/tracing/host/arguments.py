@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+from zymase import hlo
 from zymase.errors import TraceError, located
 from zymase.hlo import Array
 from zymase.libraries import STREAMS, is_foreign_class, is_users_code
@@ -188,6 +189,11 @@ class Freezer:
             self.arrays[len(self.operands)] = x
         self.takes_data |= x._contents() is None and not x._is_on_host
         self.depends_on_data |= self.takes_data
+        if hlo.dims.is_variable(x.shape):
+            padded = hlo.resize(x._read(), [hlo.dims.capacity(n) for n in x.shape])
+            lengths = hlo.concatenate([hlo.full((1,), n, hlo.INDEX) for n in x.shape], 0)
+            self.operands += map(new_array, (padded, lengths))
+            return lambda _, arrays: next(arrays)[tuple(map(slice, next(arrays)))]
         self.operands.append(new_array(x._read()))
         as_kind = _AS_KIND[LeafType.of(x).kind]
         return lambda journal, arrays: as_kind(next(arrays))

@@ -16,7 +16,7 @@ from zymase.libraries import is_foreign_class
 from zymase.objects import Absent, Kind, kind_of, same_atom
 from zymase.tracing.arrays.array import TracedArray
 from zymase.tracing.arrays.methods import NO_KEYWORDS, replace_stand_ins
-from zymase.tracing.arrays.operands import assign, known_array, static, wrap
+from zymase.tracing.arrays.operands import known_array, static, wrap
 from zymase.tracing.checks import Handlers
 from zymase.tracing.diagnosis import explained
 from zymase.tracing.host.arguments import Freezer, copied_error, holds_live_value
@@ -310,7 +310,7 @@ def _emit(site: Site, origin: Origin, freezer: Freezer, returns: type | None) ->
     values = _callback(site, freezer, types + [LeafType.of(x).type for x in written])
     for array, value in zip(written, values[len(types) :], strict=True):
         origin.use()
-        assign(array, value)
+        array._write(value)
     _apply(changes, freezer, iter(values[count:]), origin)
     if type(spec) is Raised:
         raise copied_error(spec.error)

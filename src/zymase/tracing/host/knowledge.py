@@ -46,6 +46,16 @@ class Knowledge:
     """Likewise for installed packages, whose calls may have effects. Each has its reason."""
     conceded: Mapping[Hashable, str] = dataclasses.field(default_factory=dict)
     """The decisions that Python makes as a last resort, each with the error that it avoids."""
+    exact: Mapping[Hashable, str] = dataclasses.field(default_factory=dict)
+    """The origins of the lengths that cannot stay variable, each with what needs its value."""
+    capacities: Mapping[Stack, int] = dataclasses.field(default_factory=dict)
+    """For the lengths that have no bound, and for recursions: the most that has been needed."""
+    growing: frozenset[Stack] = frozenset()
+    """The places that make the lists whose lengths are traced."""
+    plain_lists: bool = False
+    """Whether such a list has led to an error."""
+    merges_shapes: bool = False
+    """Whether an array may have another shape on each path through a region."""
 
     def replace(self, **fields: Any) -> Knowledge:
         return dataclasses.replace(self, **fields)

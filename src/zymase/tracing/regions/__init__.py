@@ -24,6 +24,5 @@ from zymase.tracing.regions.ops import (
     branch,
     changes_anything,
     counted_loop,
-    trip_count_of,
     while_loop,
 )

@@ -204,7 +204,7 @@ class Choices(TraceLocal):
             return choice if choice and choice.trace is x._buffer.trace else None
         if not all(outer.is_within(start.trace) for start, _ in x._layout.shifts):
             return None
-        return self.candidate(x)
+        return self.candidate(x) if outer.knows(x._layout[:3]) else None
 
     def candidate(self, x: TracedArray) -> Candidate:
         known = self._known.setdefault(x._buffer, {})

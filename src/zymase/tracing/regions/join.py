@@ -31,6 +31,7 @@ from zymase.tracing.host import HANDLE, HostObject, merged_object
 from zymase.tracing.leaves import LeafType
 from zymase.tracing.regions.environment import Environment, Place
 from zymase.tracing.regions.guesses import Assumption, classes_assumed, unchecked
+from zymase.tracing.regions.lengths import Length, Lengths
 from zymase.tracing.regions.path import Path
 from zymase.tracing.regions.rows import Rows
 from zymase.tracing.trace import Caller, TraceLocal, current_trace
@@ -85,6 +86,8 @@ class Phi:
 
     def __init__(self, name: str, leaf_type: LeafType, sources: Sequence[Any]) -> None:
         self.name, self.leaf_type, self.sources = name, leaf_type, sources
+        self.lengths: Mapping[int, Length] = {}
+        """For the axes whose lengths differ between the paths. Its type has their capacities."""
         self.is_count = leaf_type.kind is Kind.NUMBER and all(
             x is DEAD or bits_of(x) <= COUNT_BITS for x in sources
         )
@@ -200,7 +203,8 @@ def signature(template: Template, numbers: Mapping[Phi, int]) -> Hashable:
     if isinstance(template, Tagged | TaggedArray):
         return numbers[template.phis[0]], template.union
     if isinstance(template, Phi):
-        return numbers[template], template.leaf_type, template.is_count
+        lengths = tuple((axis, x.number) for axis, x in template.lengths.items())
+        return numbers[template], template.leaf_type, template.is_count, lengths
     return None
 
 
@@ -215,7 +219,9 @@ def _stays_on_host(items: Sequence[object]) -> bool:
 def _is_outer(x: TracedArray) -> bool:
     """Whether `x` means the same after the region as inside it."""
     buffers = [x._buffer, *(start for start, _ in x._layout.shifts)]
-    return type(x) is HostNumber or all(current_trace().is_within(b.trace) for b in buffers)
+    trace = current_trace()
+    is_outer = all(trace.is_within(b.trace) for b in buffers) and trace.knows(x._layout[:3])
+    return type(x) is HostNumber or is_outer
 
 
 def _are_one_array(a: TracedArray, b: object) -> bool:
@@ -254,8 +260,10 @@ def _differ(name: str, a: object, b: object) -> Disagreement:
 class Joiner:
     """In a loop, arrays' dtypes widen, and a Python number may start off an array."""
 
-    def __init__(self, env: Environment, paths: Sequence[Path], in_loop: bool) -> None:
-        self._env, self._paths, self._in_loop = env, paths, in_loop
+    def __init__(
+        self, env: Environment, paths: Sequence[Path], in_loop: bool, lengths: Lengths
+    ) -> None:
+        self._env, self._paths, self._in_loop, self._lengths = env, paths, in_loop, lengths
         self._memo: dict[tuple[int, ...], Template | None] = {}
 
     @property
@@ -334,15 +342,19 @@ class Joiner:
                 raise _differ(name, live[0], live[-1]) from None
         strong = [x for x in live if not is_weak(x)]
         compared = strong if self._in_loop else live
-        for x in compared:
-            if LeafType.of(x).type.shape != LeafType.of(compared[0]).type.shape:
+        shapes = [LeafType.of(x).type.shape for x in compared]
+        for x, shape in zip(compared, shapes, strict=True):
+            if not self._lengths.can_merge(shapes[0], shape):
                 raise _differ(name, compared[0], x)
         for x in () if self._in_loop else strong:
             if x.dtype != strong[0].dtype:
                 raise _differ(name, strong[0], x)
-        shape = strong[0].shape if strong else ()
         kind = Kind.NUMBER if not strong else LeafType.of(strong[-1]).kind
-        return Phi(name, LeafType(TensorType(shape, result_type(*live)), kind), items)
+        dtype, arrays = result_type(*live), [None if x is DEAD or is_weak(x) else x for x in items]
+        shape, lengths = self._lengths.of(name, arrays, dtype.itemsize)
+        phi = Phi(name, LeafType(TensorType(shape, dtype), kind), items)
+        phi.lengths = lengths
+        return phi
 
     def _host_phi(self, name: str, items: Sequence[Any], live: Sequence[Any]) -> Phi:
         """The paths hand on the number of an object."""

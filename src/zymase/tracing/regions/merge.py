@@ -16,6 +16,7 @@ from zymase import hlo
 from zymase.errors import SourceLine, TraceError, located
 from zymase.hlo import Shape, TensorType, Value
 from zymase.objects import Absent, Graph, Kind, Node, cell_value
+from zymase.tracing import sizes
 from zymase.tracing.arrays.array import TracedArray
 from zymase.tracing.arrays.operands import new_array, value_of
 from zymase.tracing.arrays.scalars import check_in_range
@@ -40,6 +41,7 @@ from zymase.tracing.regions.join import (
     signature,
 )
 from zymase.tracing.regions.last_resort import LastResort
+from zymase.tracing.regions.lengths import Lengths
 from zymase.tracing.regions.path import Path
 from zymase.tracing.retrace import RolledLoops
 from zymase.tracing.trace import Buffer, State, TraceLocal, current_trace
@@ -89,12 +91,13 @@ class Merge:
         *,
         in_loop: bool = False,
         surely_runs: bool = False,
+        most_steps: int | None = None,
     ) -> None:
         self._env, self._paths, self._surely_runs = env, paths, surely_runs
         self._where = f"the traced {'loop' if in_loop else 'branch'} at {line}"
         LastResort.current().name(self._where)
         self._outer, self._side = current_trace(), Forks.current().outermost
-        self._joiner = Joiner(env, paths, in_loop)
+        self._joiner = Joiner(env, paths, in_loop, Lengths(in_loop, most_steps))
         self._unset: dict[str, str] = {}
         self._provisional: list[Place] = []
         live = [path for path in paths if path.exit != "raise"]
@@ -108,6 +111,7 @@ class Merge:
             except Disagreement as disagreement:
                 raise located(TraceError(self._explain(disagreement)), line) from None
         self.phis = self._joiner.phis
+        self._lengths = list(dict.fromkeys(x for phi in self.phis for x in phi.lengths.values()))
         states = [item for path in live for item in path.states.items()]
         self._poisoned = {buffer: state for buffer, state in states if state.poison}
         self._written = list(dict.fromkeys(b for b, _ in states if b not in self._poisoned))
@@ -207,7 +211,8 @@ class Merge:
     def types(self) -> list[TensorType]:
         whole = [TensorType(buffer.layout.shape, buffer.dtype) for buffer in self._written]
         identities = [NUMBER] * len(self._numbered) + [OFFSET] * len(self._parts)
-        return [phi.leaf_type.type for phi in self.phis] + whole + identities
+        lengths = [TensorType((), hlo.INDEX)] * len(self._lengths)
+        return [phi.leaf_type.type for phi in self.phis] + whole + identities + lengths
 
     def signature(self) -> Hashable:
         """Equal for two merges with the same results, so that a loop can find its fixpoint."""
@@ -234,9 +239,13 @@ class Merge:
                 values.append(handle_of(None if x is DEAD else x))
                 continue
             check_in_range(x, dtype)
-            values.append(hlo.broadcast_to(value_of(0 if x is DEAD else x, dtype), shape))
+            value = value_of(0 if x is DEAD else x, dtype)
+            values.append(
+                (hlo.resize if phi.lengths and value.ndim else hlo.broadcast_to)(value, shape)
+            )
         numbers = [self._number(i, position) for i in self._numbered]
         numbers += [part.offset(self.phis, position) for part in self._parts.values()]
+        numbers += [length.value(position) for length in self._lengths]
         return values + [buffer.read() for buffer in self._written] + numbers
 
     def _earlier(self, j: int) -> list[int]:
@@ -266,6 +275,12 @@ class Merge:
     def install(self, values: Sequence[Value], final: bool = True) -> Any:
         """Put the op's results in their places. Returns the paths' merged result."""
         count = len(self.phis)
+        values, counts = list(values), values[len(values) - len(self._lengths) :]
+        del values[len(values) - len(counts) :]
+        lengths = {x: x.after(n, final) for x, n in zip(self._lengths, counts, strict=True)}
+        for i, phi in enumerate(self.phis):
+            for axis, length in phi.lengths.items():
+                values[i] = sizes.conformed(values[i], axis, lengths[length])
         leaves = list(map(self._leaf, self.phis, self._orders, values))
         for buffer, value in zip(self._written, values[count:], strict=False):
             buffer.replace(State(value))
@@ -304,9 +319,9 @@ class Merge:
         leaf = new_array(value, order)
         leaf._in_doubt = phi.doubt
         for x in filter(_is_mutable, phi.sources):
-            if self._side and _steps(x) != _steps(leaf):
+            if self._side and not _lie_alike(x, leaf):
                 leaf._buffer.fix_layout = self._side.specialize
-            elif _steps(x) != _steps(leaf):
+            elif not _lie_alike(x, leaf):
                 leaf._buffer.layout_doubt = (
                     f"the memory order of `{phi.name}` differs between paths through {self._where}"
                     "\nThe code then relies on it. Make it one order, with np.ascontiguousarray."
@@ -340,11 +355,17 @@ def _is_array(phi: Phi) -> bool:
 
 
 def _long_axes(x: TracedArray) -> Shape:
-    return tuple(axis for axis in x._layout.memory_order if x.shape[axis] > 1)
+    return tuple(axis for axis in x._layout.memory_order if x.shape[axis] not in (0, 1))
 
 
 def _steps(x: TracedArray) -> list[int]:
-    return [stride for length, stride in zip(x.shape, x._layout.strides, strict=True) if length > 1]
+    return [step for n, step in zip(x.shape, x._layout.strides, strict=True) if n not in (0, 1)]
+
+
+def _lie_alike(x: TracedArray, dense: TracedArray) -> bool:
+    if x.shape == dense.shape:
+        return _steps(x) == _steps(dense)
+    return x._layout.transposed(dense._layout.memory_order).is_contiguous(x.itemsize)
 
 
 def _memory_order(phi: Phi) -> Shape | None:

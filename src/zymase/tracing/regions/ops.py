@@ -7,7 +7,6 @@ values. More may vary each time, so this goes on until a pass changes nothing ne
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -20,6 +19,7 @@ from zymase.tracing import Condition, Count
 from zymase.tracing.arrays.operands import value_of
 from zymase.tracing.arrays.scalars import TracedScalar, as_count, is_weak, truth
 from zymase.tracing.checks import check
+from zymase.tracing.counters import TripCount, range_of
 from zymase.tracing.host import HostCalls, Suspended
 from zymase.tracing.regions import forks, last_resort
 from zymase.tracing.regions.environment import Environment
@@ -127,15 +127,6 @@ def while_loop(first: Condition, step: Callable[[], object]) -> None:
             return None
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class TripCount:
-    """How many times the loop of a counter runs its body."""
-
-    number: Value | int
-    plan: object
-    """If the loop is rolled by choice, its plan: a `Retrace` can ask for fewer `trips` in that."""
-
-
 class _Summarizing(TraceLocal):
     """A loop's summary comes from one pass, and tells what the loop changes but not to what.
 
@@ -145,10 +136,6 @@ class _Summarizing(TraceLocal):
 
     is_on = False
     count = 0
-
-
-def trip_count_of(counter: Value) -> TripCount | None:
-    return counter.block.memo.get((TripCount, counter))
 
 
 def counted_loop(
@@ -206,6 +193,8 @@ def _loop(
     line, env = user_line(), Environment(code)
     paths, summarizing = [Path()], _Summarizing.current()
     Work.current().calls += 2 * _WORK_OF_A_REGION
+    steps = None if count is None else range_of(value_of(count, hlo.INDEX))
+    most = steps.high if steps else None
 
     def iteration(merge: Merge | None, counter: Value, *state: Value) -> Any:
         if merge is not None:
@@ -230,7 +219,7 @@ def _loop(
                 if merge
                 else Merge(env, paths[:1], line, in_loop=True).signature()
             )
-            merge = Merge(env, paths, line, in_loop=True, surely_runs=surely_runs)
+            merge = Merge(env, paths, line, in_loop=True, surely_runs=surely_runs, most_steps=most)
             if (change := merge.change_of_type()) and can_differ_in_type() and not merges_types:
                 raise _TypeChanges(change)
             if summarizing.is_on or (merge.signature() == previous and not has_summaries):

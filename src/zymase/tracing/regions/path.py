@@ -10,6 +10,7 @@ from typing import Any
 from zymase import hlo
 from zymase.errors import TraceError, located
 from zymase.hlo import TensorType, Value
+from zymase.tracing import sizes
 from zymase.tracing.host import HostCalls, Suspended, is_the_programs_own, raise_at_run_time
 from zymase.tracing.regions.environment import Environment, Place
 from zymase.tracing.regions.handling import diversion, let_python_catch
@@ -61,6 +62,9 @@ class Path:
                     self.exit = "raise"
                 finally:
                     self.edits = env.roll_back()
+        except hlo.NeedsExactSize as need:
+            trace.end()
+            raise _unless_by_step(need, trace) from None
         except BaseException:
             trace.end()
             raise
@@ -80,13 +84,22 @@ class Path:
         """Keep this run, as a closure with these results."""
         assert self.trace is not None
         with self.trace:
-            function = self.trace.builder.finish(results())
+            try:
+                function = self.trace.function(results())
+            except hlo.NeedsExactSize as need:
+                raise _unless_by_step(need, self.trace) from None
         HostCalls.current().counts |= self._counts
         return function
 
     def end(self) -> None:
         if self.trace is not None:
             self.trace.end()
+
+
+def _unless_by_step(need: hlo.NeedsExactSize, trace: Trace) -> BaseException:
+    """No trace can learn a length that changes from step to step. Python may run the loop."""
+    is_hopeless = any(not symbol.origins for symbol in need.symbols & trace.sizes.keys())
+    return sizes.refusal(need) if is_hopeless else need
 
 
 def _refuse_endless_nesting() -> None:

@@ -35,6 +35,8 @@ class Rows(NamedTuple):
     @classmethod
     def _of(cls, x: TracedArray) -> "Rows | None":
         buffer, whole = x._buffer, x._buffer.layout
+        if whole.is_variable or x._layout.is_variable:
+            return None
         axes = list(zip(whole.shape, whole.strides, strict=True))
         spans = [axis for axis in zip(x.shape, x._layout.strides, strict=True) if axis[0] > 1]
         is_dense = any(whole.is_contiguous(x.itemsize, fortran) for fortran in (False, True))

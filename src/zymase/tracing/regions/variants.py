@@ -33,13 +33,14 @@ from zymase.tracing.arrays.methods import (
     stand_ins,
 )
 from zymase.tracing.arrays.mixed import TAG, TAGS, MixedScalar, PerVariant, Union, Variant
-from zymase.tracing.arrays.operands import assign, dtype_of, new_array, value_of, wrap
+from zymase.tracing.arrays.operands import dtype_of, new_array, value_of, wrap
 from zymase.tracing.arrays.scalars import TracedScalar, is_weak
 from zymase.tracing.checks import check, only_if
 from zymase.tracing.dispatcher import dispatch
 from zymase.tracing.leaves import LeafType
 from zymase.tracing.regions.guesses import Assumption, Guess, classes_assumed, unchecked
 from zymase.tracing.registry import implementation_of, route_of
+from zymase.tracing.sizes.matching import assign
 from zymase.tracing.trace import Trace, Work, active_trace
 
 _MOST_CASES = 16

@@ -22,10 +22,17 @@ from zymase.passes.window_argmax import flat_indices
 def _clamped(indices: Value, dims: GatherDims, shape: Shape, sizes: Shape) -> Value:
     """The nearest starts at which a window of `sizes` lies inside `shape`."""
     most = np.iinfo(indices.dtype).max
-    limits = [min(shape[axis] - sizes[axis], most) for axis in dims.start_index_map]
-    if len(limits) == 1:
-        return hlo.clamp(0, indices, limits[0])
-    bounds = hlo.constant(limits, indices.dtype)
+    limits = [shape[axis] - sizes[axis] for axis in dims.start_index_map]
+    if hlo.dims.is_variable(limits):
+        parts = [hlo.full((1,), n, hlo.INDEX) for n in limits]
+        wide = hlo.minimum(hlo.concatenate(parts, 0), min(most, hlo.highest(hlo.INDEX)))
+        bounds = hlo.convert(wide, indices.dtype)
+        if len(limits) == 1:
+            return hlo.clamp(0, indices, hlo.reshape(bounds, ()))
+    elif len(limits) == 1:
+        return hlo.clamp(0, indices, min(limits[0], most))
+    else:
+        bounds = hlo.constant([min(n, most) for n in limits], indices.dtype)
     return hlo.clamp(0, indices, hlo.broadcast_in_dim(bounds, indices.shape, [dims[-1]]))
 
 

@@ -1,5 +1,6 @@
 """Transposes of the ops that only move elements."""
 
+import operator
 from collections.abc import Iterable
 from itertools import accumulate, pairwise
 
@@ -45,7 +46,7 @@ def _broadcast_in_dim(op: Op, ct: Value, active: Mask) -> Tangents:
 def _slice(op: Op, ct: Value, active: Mask) -> Tangents:
     starts, strides = op.attrs["start_indices"], op.attrs["strides"]
     high = [
-        size - start - (n and (n - 1) * stride + 1)
+        size - start - n - hlo.dims.maximum(n - 1, 0) * (stride - 1)
         for size, start, n, stride in zip(
             op.operands[0].shape, starts, ct.shape, strides, strict=True
         )
@@ -55,10 +56,12 @@ def _slice(op: Op, ct: Value, active: Mask) -> Tangents:
 
 @linear("pad")
 def _pad(op: Op, ct: Value, active: Mask) -> Tangents:
-    low, high, interior = (np.array(op.attrs[key], np.int64) for key in hlo.PAD_KEYS)
-    uncropped = hlo.pad(ct, 0, np.maximum(-low, 0), np.maximum(-high, 0))
-    limits = uncropped.shape - np.maximum(high, 0)
-    operand = hlo.slice_(uncropped, np.maximum(low, 0), limits, interior + 1)
+    low, high, interior = (op.attrs[key] for key in hlo.PAD_KEYS)
+    operand = hlo.pad(ct, 0, [-n for n in low], [-n for n in high])
+    if edges := hlo.edge_padding(op):
+        operand = hlo.slice_(ct, low, map(operator.sub, ct.shape, edges[1]))
+    operand = hlo.slice_(operand, [0] * ct.ndim, operand.shape, [gap + 1 for gap in interior])
+    operand = hlo.resize(operand, op.operands[0].shape)  # A variable length may look different.
     if not active[1]:
         return [operand, None]
     is_fill = hlo.pad(hlo.full(operand.shape, False, hlo.BOOL), True, low, high, interior)

@@ -1,14 +1,28 @@
 """What the trace can tell about an integer that the counters of rolled loops decide."""
 
+import dataclasses
+
 from zymase.analysis import intervals
 from zymase.analysis.affine import Affine
 from zymase.analysis.intervals import Range
 from zymase.analysis.value_numbering import origin
 from zymase.hlo import Value
-from zymase.tracing import Retrace
-from zymase.tracing.regions import trip_count_of
+from zymase.tracing.retrace import Retrace
 
 _MOST_LEFT_TO_PYTHON = 256
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TripCount:
+    """How many times the loop of a counter runs its body."""
+
+    number: Value | int
+    plan: object
+    """If the loop is rolled by choice, its plan: a `Retrace` can ask for fewer `trips` in that."""
+
+
+def trip_count_of(counter: Value) -> TripCount | None:
+    return counter.block.memo.get((TripCount, counter))
 
 
 def range_of(x: Value, depth: int = 48) -> Range | None:
