@@ -38,9 +38,10 @@ class Shown:
 def signature(function):
     if function.__init__ is object.__init__:
         return "()"
+    has_init = inspect.isclass(function) and inspect.isfunction(function.__init__)
     parameters = [
         p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else Shown(p.default))
-        for p in inspect.signature(function).parameters.values()
+        for p in inspect.signature(function.__init__ if has_init else function).parameters.values()
         if p.name != "self"
     ]
     return str(inspect.Signature(parameters))

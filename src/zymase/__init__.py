@@ -17,6 +17,7 @@ from zymase.jitting.arrays.transfer import to_device, to_host
 from zymase.jitting.compiled import compile
 from zymase.jitting.mesh import Mesh
 from zymase.jitting.module import Module
+from zymase.jitting.prototypes import ShapeDtype
 from zymase.objects import Static
 from zymase.runtime import devices
 from zymase.tracing import TracedArray
@@ -49,6 +50,7 @@ __all__ = [
     "Module",
     "ModuleError",
     "Reverse",
+    "ShapeDtype",
     "Static",
     "TraceError",
     "TracedArray",

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import linecache
+import opcode
 import os
 import sys
 import traceback
@@ -48,6 +49,14 @@ class SourceLine(NamedTuple):
     def __str__(self) -> str:
         text = linecache.getline(self.file, self.line).strip()
         return f"{self.file}:{self.line}" + (f": {text}" if text else "")
+
+
+def offset_in(frame: FrameType) -> int:
+    """Where the frame's instruction starts. A specialised one may point past its inline cache."""
+    offset, code = frame.f_lasti, frame.f_code.co_code
+    while offset > 0 and code[offset] == opcode.opmap["CACHE"]:
+        offset -= 2
+    return offset
 
 
 def user_line() -> SourceLine | None:

@@ -213,6 +213,10 @@ def tables():
 
 def _assert_close(actual, expected, case):
     info = ml_dtypes.finfo(expected.dtype)
+    if "out" in case.kwargs and (inputs := _inexact(case.args)):
+        # A wider `out` holds no more digits than the function computed.
+        computed = np.result_type(*[x for x in inputs if x.ndim] or inputs)
+        info = max(info, ml_dtypes.finfo(computed), key=lambda x: float(x.eps))
     rtol = case.ulps * float(info.eps) / (8 if info.bits < 32 else 1)
     wide = complex if expected.dtype.kind == "c" else float
     actual, expected = actual.astype(wide), expected.astype(wide)

@@ -20,6 +20,7 @@ MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE"}
 """The direction of a comparison whose operands trade places."""
 _FAR = 2**31 - 1
 """A bound this large comes from a dtype, not from the program."""
+_DEEPEST_NEST = 8
 
 
 def variant_carries(body: Block) -> list[bool]:
@@ -151,3 +152,28 @@ def _steps(start: Value, stride: int, limit: Value, inclusive: bool, least: int)
     distances = [sign * (end - begin) + inclusive for end in limits for begin in starts]
     counts = [max(least, -(-distance // abs(stride))) for distance in distances]
     return Range(min(counts), max(counts))
+
+
+def exact_value(x: Value) -> int | None:
+    """The value of an integer scalar that constants and the counts of loops decide."""
+    base, offset = _advanced(x, _DEEPEST_NEST)
+    return offset if base is None else None
+
+
+def _advanced(x: Value, depth: int) -> tuple[Value | None, int]:
+    """`x` as another value, or None, plus a constant."""
+    offset = 0
+    while depth and x.splat is None and (op := x.made_by("add", "subtract", "while")):
+        if op.kind == "while":
+            place, body = op.results.index(x), op.regions[1]
+            start, stride = _advanced(body.results[place], depth - 1)
+            advances = start is body.args[place] and stride
+            count = LoopAnalysis(op.operands, *op.regions).exact_count if advances else 0
+            if start is not body.args[place] or count is None:
+                break
+            x, offset = op.operands[place], offset + stride * count
+        elif (step := op.operands[1].splat) is not None:
+            x, offset = op.operands[0], offset + int(step) * (1 if op.kind == "add" else -1)
+        else:
+            break
+    return (x, offset) if x.splat is None else (None, offset + int(x.splat))

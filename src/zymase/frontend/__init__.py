@@ -8,4 +8,4 @@ from zymase.frontend.indirect_calls import called_unseen, converting, functions_
 from zymase.frontend.interception import intercepting
 from zymase.frontend.packages import PackageCalls
 from zymase.frontend.reads import Reader
-from zymase.frontend.rewrite.source import only_indexed
+from zymase.frontend.rewrite.source import deep_recursion, only_indexed

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import numpy.fft  # NumPy would import it on first use, which may be in a trace.
 
+from zymase.errors import offset_in
 from zymase.libraries import Trait, has_trait, is_library_file
 from zymase.tracing import host, register, route_of, traced_call
 from zymase.tracing.arrays.array import TracedArray
@@ -119,7 +120,7 @@ class _InterceptedModule(ModuleType):
         if is_library_file(file) and not _holds_traced_values(frame):
             return original
         # C code has no frame, so one that is not loading this name did not ask for it.
-        is_callee = _loads(frame.f_code).get((frame.f_lasti, name))
+        is_callee = _loads(frame.f_code).get((offset_in(frame), name))
         if is_callee is None or is_importing(frame):
             return original
         if indexable := route_of(original).indexable:

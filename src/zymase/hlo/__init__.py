@@ -25,7 +25,7 @@ from zymase.hlo.builder import (
 )
 from zymase.hlo.context import private_module
 from zymase.hlo.dims import Dim, NeedsExactSize, Symbol
-from zymase.hlo.formats.portable import artifact, text
+from zymase.hlo.formats.portable import artifact, axis_names, text
 from zymase.hlo.formats.reader import load, parse
 from zymase.hlo.formats.source import read_limited
 from zymase.hlo.formats.writer import bytecode, stage, verify

@@ -10,7 +10,7 @@ import numpy as np
 from jaxlib.mlir import ir
 
 from zymase.errors import SourceLine, UnsupportedError, located
-from zymase.hlo.dims import Dim, is_variable
+from zymase.hlo.dims import UNBOUNDED, Dim, Symbol, is_variable
 from zymase.hlo.standalone import new_context
 from zymase.hlo.types import ALL_ELEMENT_NAMES, TensorType
 
@@ -73,10 +73,13 @@ def _spelling(tensor: TensorType) -> str:
 
 
 def read_type(mlir_type: ir.Type) -> TensorType:
-    if isinstance(mlir_type, ir.RankedTensorType) and mlir_type.has_static_shape:
+    """Each dynamic axis gets a symbol of its own."""
+    if isinstance(mlir_type, ir.RankedTensorType):
         dtype = _DTYPES.get(str(mlir_type.element_type))
         if dtype is not None:
-            return TensorType(tuple(mlir_type.shape), dtype)
+            return TensorType(
+                tuple(n if n >= 0 else Symbol(1, UNBOUNDED).dim for n in mlir_type.shape), dtype
+            )
     return TensorType((), np.dtype(object), str(mlir_type))
 
 

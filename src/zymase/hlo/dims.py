@@ -49,6 +49,8 @@ class Symbol:
         self.low, self.high, self.origins = low, high, origins
         self.order: tuple[int, int, str] = (next(self._ages), 0, "")
         self.name, self.symbols = name or f"n{self.order[0]}", frozenset([self])
+        self.is_named = name is not None
+        """Whether it is an axis of a module, which the user has named."""
         self.typical: int = max(example or typical(high), 2)
 
     @property

@@ -19,12 +19,15 @@ from zymase.jitting.capture import threads
 from zymase.jitting.capture.call import Call
 from zymase.jitting.capture.plans import Plan, Planner
 from zymase.jitting.capture.recording import Recording, record
+from zymase.jitting.capture.variable import Axes
 from zymase.jitting.history import History
 from zymase.jitting.options import DEFAULTS, Options, applied
 from zymase.jitting.specialization import Specialization
+from zymase.objects import Node
 from zymase.runtime import process
 from zymase.tracing import Retrace, active_trace
 from zymase.tracing.host import Knowledge
+from zymase.tracing.regions import is_recursion
 from zymase.tracing.retrace import without_retry
 
 _KEPT_TRACES = 256
@@ -39,7 +42,7 @@ class TraceCache:
     ) -> None:
         self._function, self._options, self._warns = function, options, warns
         self._specializations: tuple[Specialization, ...] = ()
-        """Those of exact shapes, and then the buckets. Of each, the latest to be used comes first."""
+        """Those of exact shapes, and then the buckets. Of each, the latest used comes first."""
         self._latest: Specialization | None = None
         self._buckets = buckets.Buckets()
         self._history = History()
@@ -172,6 +175,7 @@ class TraceCache:
         kwargs: Mapping[str, object],
         attempts: Attempts | None = None,
         is_exact: bool = False,
+        named: Callable[[Call], Mapping[Node, Axes]] = lambda call: {},
     ) -> tuple[Specialization, list[Any]]:
         walk = functools.partial(Call, self._function, args, kwargs)
         first = Plan(
@@ -180,7 +184,9 @@ class TraceCache:
         planner, dynamic = Planner(first, self._history.compare), self._options.dynamic
         if not (is_exact or dynamic is False or buckets.are_off.get()):
             planner.bucket = self._buckets.capacity
-            planner.variable_axes = lambda call: self._history.variable_axes(call, bool(dynamic))
+            planner.variable_axes = lambda call: self._history.variable_axes(
+                call, bool(dynamic), named(call)
+            )
 
         def attempt(plan: Plan) -> tuple[Recording, Specialization]:
             with record(walk, plan, planner, self._options) as recording:
@@ -189,7 +195,7 @@ class TraceCache:
                 except TraceError as error:  # A result may be unreadable after a rolled loop.
                     raise tracing.RolledLoops.current().blame(error) from error.__cause__
 
-        with hlo.timing() as seconds, hlo.timed("tracing"):
+        with hlo.timing() as seconds, hlo.timed("tracing"), _room_for(first.host):
             recording, new = tracing.retrying(attempt, planner.first, planner.fall_back)
             new.compile(recording, seconds)
         self._history.note_traced(new.observed)
@@ -218,3 +224,9 @@ class TraceCache:
         objects = new.with_host_values(recording.call.objects)
         recording.forget_objects()
         return new, objects
+
+
+def _room_for(knowledge: Knowledge) -> contextlib.AbstractContextManager[None]:
+    """Each level of a traced recursion takes many of Python's frames."""
+    is_deep = any(map(is_recursion, knowledge.capacities))
+    return frontend.deep_recursion() if is_deep else contextlib.nullcontext()

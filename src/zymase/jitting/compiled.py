@@ -32,6 +32,7 @@ from zymase.jitting.capture.recording import record
 from zymase.jitting.export import exported
 from zymase.jitting.module import Module
 from zymase.jitting.options import DEFAULTS, Options
+from zymase.jitting.prototypes import Prototypes
 from zymase.jitting.specialization import Specialization
 from zymase.objects import RECORDS, Record
 from zymase.runtime import Device, Grid, find_device
@@ -107,9 +108,10 @@ class Compiled(TraceCache, Generic[_P, _R]):
         """The StableHLO module for arguments like these."""
         self._refuse_in_trace("lower")
         options = self._options._replace(checks=False)
-        args, kwargs = threads.with_originals((args, kwargs))
-        walk = functools.partial(Call, self._function, args, kwargs, unshared=True)
+        given = Prototypes(*threads.with_originals((args, kwargs)))
+        walk = functools.partial(Call, self._function, given.args, given.kwargs, unshared=True)
         planner = Planner(Plan(unrolled=self._unrolled), None)
+        planner.variable_axes = given.named_axes
 
         def attempt(plan: Plan) -> Module:
             with record(walk, plan, planner, options) as recording:
@@ -137,7 +139,11 @@ class Compiled(TraceCache, Generic[_P, _R]):
     def _without_running(
         self, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> Specialization:
-        found, _ = self._specialization_for(args, kwargs)
+        given = Prototypes(args, kwargs)
+        if given.have_names:
+            found, _ = self._specialize(given.args, given.kwargs, named=given.named_axes)
+        else:
+            found, _ = self._specialization_for(given.args, given.kwargs)
         if found.error is not None:
             raise found.error
         return found

@@ -12,6 +12,7 @@ from zymase.errors import TraceError, located
 from zymase.hlo import Function, Value
 from zymase.jitting.capture.recording import Recording
 from zymase.objects import Kind, Node, kind_of
+from zymase.passes.dynamic_shapes import with_dynamic_ops
 from zymase.passes.effects import without_checks, without_implicit_effects
 from zymase.passes.simplify import simplify
 
@@ -47,7 +48,7 @@ def exported(recording: Recording) -> Function:
 
     function = simplify(without_checks(hlo.build(body, [value.type for value in passed])))
     silent = without_implicit_effects(function)
-    return function if silent is function else simplify(silent)
+    return with_dynamic_ops(function if silent is function else simplify(silent))
 
 
 def _arrays(recording: Recording, node: Node, above: tuple[Node, ...] = ()) -> Iterator[Any]:

@@ -75,9 +75,11 @@ class History:
         self._cause = [(node.keys, before, after) for _, node, before, after in causes[:1]]
         return changing
 
-    def variable_axes(self, call: Call, at_once: bool) -> dict[Node, Axes]:
-        """The axes whose lengths have changed, or `at_once` all those of the arguments."""
-        found = {}
+    def variable_axes(
+        self, call: Call, at_once: bool, named: Mapping[Node, Axes]
+    ) -> dict[Node, Axes]:
+        """The axes whose lengths have changed and the `named` ones, or `at_once` all of them."""
+        found: dict[Node, Any] = {}
         for node in call.graph.leaves:
             if not (node.has_identity and can_vary(node.obj)):
                 continue
@@ -86,13 +88,11 @@ class History:
             if len(first) != len(shape):
                 continue
             is_direct = at_once and len(path) == 2 and node in call.arguments
-            axes = (
-                self._varying.setdefault(path, set())
-                if first != shape
-                else self._varying.get(path, set())
-            )
+            axes = self._varying.setdefault(path, set())
             axes.update(n for n in range(len(shape)) if first[n] != shape[n] or is_direct)
+            axes.update(named.get(node, ()))
             found[node] = {n: (first[n], shape[n]) for n in sorted(axes) if shape[n] > 1}
+            found[node].update(named.get(node, {}))
         return found
 
     def advice(self, exact: Mapping[Hashable, str], dynamic: bool | None) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from typing import Any
 
@@ -10,8 +11,7 @@ from zymase.backends.workarounds.other_consumers import for_any_consumer
 from zymase.errors import ArgumentError, located
 from zymase.files import write_atomically
 from zymase.jitting.cache import TraceCache
-from zymase.jitting.options import Options
-from zymase.passes.normalize import normalize
+from zymase.passes.normalize import normalize, refined
 
 
 class Module:
@@ -28,7 +28,7 @@ class Module:
     def _of(cls, function: hlo.Function) -> Module:
         self = object.__new__(cls)
         self._function = function
-        self._run = TraceCache(self._inline, Options(dynamic=False))
+        self._run = TraceCache(self._inline)
         return self
 
     @classmethod
@@ -39,12 +39,12 @@ class Module:
             given = "a file's name" if is_path else f"a {type(source).__name__}"
             message = f"Module.parse takes text or bytes, not {given}. Module.load reads a file."
             raise located(ArgumentError(message))
-        return cls._of(normalize(hlo.parse(source if isinstance(source, str) else bytes(source))))
+        return cls._of(_normalized(hlo.parse(source if isinstance(source, str) else bytes(source))))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Module:
         """Read a file that `save` wrote, or any that holds what `parse` takes."""
-        return cls._of(normalize(hlo.load(os.fspath(path))))
+        return cls._of(_normalized(hlo.load(os.fspath(path))))
 
     def serialize(self) -> bytes:
         """The module as a StableHLO portable artifact, which `parse` reads back."""
@@ -65,7 +65,7 @@ class Module:
 
     def __repr__(self) -> str:
         types = self._function.arg_types, self._function.result_types
-        return "<Module ({}) -> ({})>".format(*(", ".join(map(str, side)) for side in types))
+        return "<Module ({}) -> ({})>".format(*(", ".join(map(_shown, side)) for side in types))
 
     def __call__(self, *arrays: Any) -> Any:
         """One result comes back bare, and several as a tuple."""
@@ -76,18 +76,54 @@ class Module:
         if len(arrays) != len(types):
             message = f"the module takes {len(types)} arrays, not {len(arrays)}: {self!r}"
             raise located(ArgumentError(message))
-        values = map(_argument, range(len(types)), arrays, types)
-        results = tuple(map(tracing.wrap, self._function(*values)))
+        lengths: dict[str, Any] = {}
+        values = [
+            _argument(n, x, tensor, lengths)
+            for n, (x, tensor) in enumerate(zip(arrays, types, strict=True))
+        ]
+        function = self._function
+        if hlo.symbols_of(function.body):
+            with hlo.stage("refinement", function):
+                function = hlo.verify(refined(function, [x.type for x in values]), "refinement")
+            function = normalize(function)
+        results = tuple(map(tracing.wrap, function(*values)))
         return results[0] if len(results) == 1 else results
 
 
-def _argument(position: int, x: Any, tensor: hlo.TensorType) -> hlo.Value:
-    """Only a Python number is converted, and only as NumPy would convert it."""
-    fits = tracing.is_weak(x) and tracing.result_type(x, tensor.dtype.type(0)) == tensor.dtype
+def _normalized(function: hlo.Function) -> hlo.Function:
+    """One with dynamic shapes must wait for those of its arguments."""
+    return function if hlo.symbols_of(function.body) else normalize(function)
+
+
+def _argument(position: int, x: Any, tensor: hlo.TensorType, lengths: dict[str, Any]) -> hlo.Value:
+    """Only a Python number is converted, and only as NumPy would convert it.
+
+    `lengths` are those of the named axes so far.
+    """
+
+    def error(given: object, detail: str = "") -> Exception:
+        message = f"argument {position} of the module must be {_shown(tensor)}{detail}, not {given}"
+        return located(ArgumentError(message))
+
     if tracing.dtype_of(x).hasobject:
-        given = f"a {type(x).__name__}. Pass each array as an argument of its own"
-    elif (value := tracing.value_of(x, tensor.dtype if fits else None)).type != tensor:
-        given = str(value.type)
-    else:
-        return value
-    raise located(ArgumentError(f"argument {position} of the module must be {tensor}, not {given}"))
+        raise error(f"a {type(x).__name__}. Pass each array as an argument of its own")
+    fits = tracing.is_weak(x) and tracing.result_type(x, tensor.dtype.type(0)) == tensor.dtype
+    value = tracing.value_of(x, tensor.dtype if fits else None)
+    if (value.dtype, value.ndim) != (tensor.dtype, len(tensor.shape)):
+        raise error(value.type)
+    for axis, (n, name) in enumerate(
+        itertools.zip_longest(tensor.shape, hlo.axis_names(tensor.shape))
+    ):
+        wanted = lengths.setdefault(name, value.shape[axis]) if name else n
+        if wanted != value.shape[axis] and (name or type(n) is int):
+            hlo.dims.require_exact(value.shape[axis], wanted, cause="the module")
+            raise error(value.type, f" with {name}={wanted}" if name else "")
+    return value
+
+
+def _shown(tensor: hlo.TensorType) -> str:
+    names = hlo.axis_names(tensor.shape) or [""] * len(tensor.shape)
+    lengths = (
+        name or (n if type(n) is int else "?") for n, name in zip(tensor.shape, names, strict=True)
+    )
+    return str(tensor._replace(shape=tuple(lengths)))  # type: ignore[arg-type]

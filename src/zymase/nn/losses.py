@@ -174,7 +174,7 @@ def _paired(predictions: Operand, targets: Operand) -> tuple[Array, Array]:
     targets = array(targets)
     adapts = (is_number and targets.shape == ()) or not hlo.is_inexact(targets.dtype)
     pairs = zip(reversed(predictions.shape), reversed(targets.shape), strict=False)
-    if targets.ndim > predictions.ndim or any(n not in (1, full) for full, n in pairs):
+    if targets.ndim > predictions.ndim or any(n not in (full, 1) for full, n in pairs):
         problem = f"predictions of shape {predictions.shape} have targets of shape {targets.shape}"
         raise located(ValueError(f"{problem}. Reshape one to the shape of the other."))
     return predictions, cast(targets, predictions.dtype) if adapts else widened(targets)

@@ -68,7 +68,7 @@ def _attend(
 
 def _masked(scores: Array, mask: Array) -> Array:
     pairs = zip(reversed(scores.shape), reversed(mask.shape), strict=False)
-    if mask.ndim > scores.ndim or any(n not in (1, full) for full, n in pairs):
+    if mask.ndim > scores.ndim or any(n not in (full, 1) for full, n in pairs):
         problem = f"a mask of shape {mask.shape} does not broadcast to the scores {scores.shape}"
         raise located(ValueError(f"{problem}, whose last axes are queries and keys"))
     if mask.dtype == hlo.BOOL:

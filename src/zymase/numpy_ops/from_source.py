@@ -16,9 +16,9 @@ import numpy as np
 from zymase.tracing import Function, implements, leave_out, traced_call
 
 _NAMES = """
-    angle astype atleast_1d atleast_2d atleast_3d column_stack copy diff dsplit dstack flip
-    fliplr flipud hsplit hstack isreal logspace matrix_transpose meshgrid outer polyadd polyder
-    polyint polysub polyval rollaxis rot90 sort_complex trapezoid unstack vsplit vstack
+    angle astype atleast_1d atleast_2d atleast_3d copy diff dsplit dstack flip
+    fliplr flipud hsplit isreal logspace matrix_transpose meshgrid outer polyadd polyder
+    polyint polysub polyval rollaxis rot90 sort_complex trapezoid unstack vsplit
     fft.fftshift fft.hfft fft.ifftshift fft.ihfft
     linalg.cross linalg.diagonal linalg.matmul linalg.matrix_norm linalg.matrix_transpose
     linalg.multi_dot linalg.outer linalg.svdvals linalg.tensorinv linalg.trace linalg.vecdot
@@ -46,7 +46,8 @@ def _routed_globals(module: ModuleType) -> dict[str, object]:
     return {name: x if name.startswith("__") else _routed(x) for name, x in vars(module).items()}
 
 
-def _routed_copy(function: Function) -> Function:
+@functools.cache
+def routed_copy(function: Function) -> Function:
     source = inspect.unwrap(function)
     names = _routed_globals(sys.modules[source.__globals__["__name__"]])
     copy = FunctionType(source.__code__, names, None, source.__defaults__, source.__closure__)
@@ -56,13 +57,13 @@ def _routed_copy(function: Function) -> Function:
 
 FUNCTIONS = operator.attrgetter(*_NAMES.split())(np)
 for _function in FUNCTIONS:
-    implements(_function)(_routed_copy(_function))
+    implements(_function)(routed_copy(_function))
 for _function in (np.apply_over_axes, np.fromfunction):
-    implements(_function, calls_back=True)(_routed_copy(_function))
+    implements(_function, calls_back=True)(routed_copy(_function))
 for _old, _new in ("in1d", "isin"), ("trapz", "trapezoid"):
     if _old in vars(np):  # Before NumPy 2.4.
         leave_out(f"it is deprecated. Use np.{_new}.", vars(np)[_old])
 if hasattr(np, "top_k"):  # Since NumPy 2.6.
-    implements(np.top_k)(_routed_copy(np.top_k))
+    implements(np.top_k)(routed_copy(np.top_k))
 if hasattr(np, "row_stack"):  # Before NumPy 2.5.
-    implements(np.row_stack)(_routed_copy(np.vstack))
+    implements(np.row_stack)(routed_copy(np.vstack))

@@ -10,6 +10,7 @@ from zymase import hlo
 from zymase.errors import TraceError, UnsupportedError
 from zymase.numpy_ops.common.arguments import as_vector, converted, raise_if, try_static
 from zymase.numpy_ops.common.dummies import tiny_dummy
+from zymase.numpy_ops.linalg.spectra import eigenvalues
 from zymase.numpy_ops.signals import convolve
 from zymase.tracing import (
     TracedArray,
@@ -24,6 +25,7 @@ from zymase.tracing import (
     value_of,
 )
 from zymase.tracing.arrays.annotations import AnyArray, Operand
+from zymase.tracing.regions.guesses import Guess
 
 
 def _coefficients(p: Operand) -> TracedArray:
@@ -137,7 +139,11 @@ def _roots(p: Operand) -> Any:
         return traced_call(np.zeros, trailing)
     p = p if hlo.is_inexact(p.dtype) else p.astype(float)
     below = np.eye(len(p) - 2, len(p) - 1, dtype=p.dtype)
-    roots = np.linalg.eigvals(np.concatenate([-p[None, 1:] / p[0], below]))
+    roots = eigenvalues(np.concatenate([-p[None, 1:] / p[0], below]))
+    if not hlo.is_complex(p.dtype) and np.roots([1, 1]).dtype.kind != "c":
+        are_real = value_of(np.all(roots.imag == 0))
+        guess = Guess("np.roots gives real numbers only if all are", "Pass complex coefficients.")
+        roots = roots.real.copy() if guess.settle([are_real, ~are_real]) == 0 else roots
     return np.concatenate([roots, np.zeros(trailing, roots.dtype)]) if trailing else roots
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import DType, Shape, Value
-from zymase.tracing import AnyArray, assign, current_trace, destination, new_array, value_of
+from zymase.tracing import AnyArray, assign, current_trace, destination, new_array, sizes, value_of
 
 STATE_SHAPE = (3,)
 """Three uint64s: how many words have been drawn, `start` and `step`."""
@@ -40,13 +40,14 @@ def seeded(seed: Any) -> Any:
 
 def words(state: AnyArray, shape: Shape) -> Any:
     """The next uint64s of the stream. Advances `state` in place."""
+    shape = sizes.as_lengths(shape)
     size, current = math.prod(shape), value_of(state)
     drawn, start, step = (hlo.reshape(hlo.slice_axis(current, 0, i, i + 1), ()) for i in range(3))
     offsets = hlo.reshape(hlo.iota((size,), 0, np.uint64), shape)
     # The lanes of a vmap that share the state take turns, so that no two get the same word.
     for lanes in current_trace().lanes_sharing(destination(state)._buffer):
         offsets, size = offsets * lanes.total + lanes.number, size * lanes.total
-    assign(state, current + hlo.constant([size, 0, 0], np.uint64))
+    assign(state, current + hlo.pad(hlo.full((1,), size, np.uint64), 0, [0], [2]))
     return _hashed(new_array((start + (drawn + 1) * step) + offsets * step), _SPLITMIX)
 
 

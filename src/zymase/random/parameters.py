@@ -1,6 +1,5 @@
 """Reads and checks the arguments of a draw, as NumPy's `Generator` does."""
 
-import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -10,7 +9,7 @@ from numpy.typing import DTypeLike
 from zymase import hlo, tracing
 from zymase.errors import UnsupportedError
 from zymase.hlo import Array, DType, Shape
-from zymase.tracing import Operand, ShapeLike
+from zymase.tracing import Operand, ShapeLike, sizes
 from zymase.tracing.validation import refuse
 from zymase.transforms.custom_rules import custom_jvp
 
@@ -19,12 +18,13 @@ Size: TypeAlias = ShapeLike | None
 
 def shape_for(size: Any, *shapes: Shape) -> Shape:
     """The shape of a draw of this `size` whose parameters have `shapes`."""
-    joint = np.broadcast_shapes(*shapes)
+    joint = sizes.broadcast_lengths(*shapes)
     if size is None:
         return joint
-    size = tracing.static(size)
-    shape = tuple(map(operator.index, size if np.ndim(size) else [size]))
-    if np.broadcast_shapes(shape, joint) != shape:
+    shape = sizes.as_lengths(size)
+    pairs = zip(reversed(joint), reversed(shape), strict=False)
+    if len(joint) > len(shape) or any(n not in (1, length) for n, length in pairs):
+        hlo.dims.require_exact(shape, joint)
         raise ValueError(f"size {shape} does not hold parameters of shape {joint}")
     return shape
 

@@ -105,7 +105,7 @@ def load(
     callbacks: Callbacks = (),
 ) -> tuple[Executable, Origin]:
     """The executable for a lowered function, and where it came from."""
-    code = hlo.bytecode(hlo.verify(function, "lowering"), source_lines=False)
+    code = hlo.bytecode(hlo.verify(function, "lowering", is_final=True), source_lines=False)
     digest = hashlib.sha256(code).hexdigest()
     key = (digest, device, tuple(options.items()), callbacks)
     with _recent_lock:

@@ -21,6 +21,7 @@ from zymase.tracing.arrays.operands import known_array, static
 from zymase.tracing.host import HostCalls
 from zymase.tracing.layout import Layout, real_view
 from zymase.tracing.registry import implementation_of, name_of, route_of
+from zymase.tracing.sizes.lists import Lists
 from zymase.tracing.trace import Work, active_trace
 
 _COST_OF_A_NUMPY_CALL = 0.01
@@ -35,7 +36,16 @@ def traced_call(function: Method, /, *args: object, **kwargs: object) -> Any:
         function, args = np.vectorize.__call__, (function, *args)
     if replacement := route_of(function).replacement:
         return replacement(*args, **kwargs)
+    if Lists.current().are_traced and function is not np.block:
+        args, kwargs = _with_arrays(args), {name: _with_arrays(x) for name, x in kwargs.items()}
     return call(function, args, kwargs, TracedArray)
+
+
+def _with_arrays(x: Any) -> Any:
+    """In the place of the lists whose lengths are traced."""
+    if type(x) in (list, tuple):
+        return type(x)(map(_with_arrays, x))
+    return x._zymase_array() if hasattr(type(x), "_zymase_array") else x
 
 
 @TracedArray._handles_calls

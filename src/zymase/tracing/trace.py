@@ -297,7 +297,7 @@ class Trace:
 
     def knows(self, *lengths: object) -> bool:
         """Whether the variable ones among these lengths mean anything here."""
-        unknown = hlo.dims.symbols_in(lengths) - self.sizes.keys()
+        unknown = [x for x in hlo.dims.symbols_in(lengths) - self.sizes.keys() if not x.is_named]
         return not unknown or (self.parent is not None and self.parent.knows(unknown))
 
     def lane_numbers(self) -> list[Value]:

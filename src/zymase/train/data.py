@@ -29,6 +29,9 @@ def count_of(batch: Batch) -> int:
 class Examples:
     """A pair `(x, y)` whose arrays count examples along their first axis."""
 
+    is_uniform = True
+    """Whether the batches have one shape, but for the last."""
+
     def __init__(
         self, data: Iterable[object], name: str, batch_size: int, shuffle: bool, drop_last: bool
     ) -> None:
@@ -68,6 +71,8 @@ def batch_sizes(count: int, batch_size: int, drop_last: bool) -> list[int]:
 
 class Batches:
     """Anything that gives pairs `(x, y)` each time that it is iterated."""
+
+    is_uniform = False
 
     def __init__(self, data: Iterable[object], name: str) -> None:
         self._data, self._name, self.length = data, name, None

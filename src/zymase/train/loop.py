@@ -12,6 +12,7 @@ import numpy as np
 
 from zymase import hlo, nn
 from zymase.errors import ArgumentError, hiding_our_frames, located, user_line
+from zymase.jitting.buckets import exact_shapes
 from zymase.jitting.mesh import Mesh
 from zymase.nn.arguments import size, source_of
 from zymase.nn.checkpoints.tensor_files import FilePath
@@ -81,7 +82,7 @@ def evaluate(
 
 
 def _evaluated(model: Function, data: Data, task: Task, mesh: Mesh | None) -> list[float]:
-    with _in_mode(model, False):
+    with _in_mode(model, False), exact_shapes(data.is_uniform):
         tables = [np.array(steps.measured(model, *split(b, mesh), task)) for b in data.batches()]
     return [mean for mean, _ in merged(tables)]
 
@@ -262,7 +263,9 @@ class _Run:
                 self._check_size(count_of(first))
             group = itertools.chain([first], itertools.islice(batches, self.accumulate - 1))
             try:
-                record.add_step(merged(self._step(group)))
+                # Padding changes the rounding, and a resumed fit must repeat every bit.
+                with exact_shapes(self.checkpoint is not None or self.data.is_uniform):
+                    record.add_step(merged(self._step(group)))
             except NotFinite as error:
                 problem, advice = error.args
                 message = f"{problem} at step {record.done + 1}, which was not taken. {advice}"

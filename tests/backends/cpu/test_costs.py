@@ -45,12 +45,12 @@ def test_a_short_call_has_run_when_it_returns():
 
 
 def test_a_short_call_does_not_wait_for_a_long_one():
-    long, short = zy.compile(lambda u: smooth(u + 0, 20_000)), zy.compile(lambda u: u[:2000].sum())
-    u = zy.to_device(np.ones(100_000), "cpu")
-    short(u)
-    total = short(long(u))
+    long, short = zy.compile(lambda a: a @ a @ a @ a), zy.compile(lambda a: a[0].sum())
+    a = zy.to_device(np.eye(1500), "cpu")
+    short(a)
+    total = short(long(a))
     assert not total._storage.buffer.is_ready()
-    assert float(total) == 2000
+    assert float(total) == 1
 
 
 @pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")

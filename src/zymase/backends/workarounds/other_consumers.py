@@ -38,6 +38,8 @@ def _log2(op: Op, inputs: list[Value]) -> list[Value]:
 def _overlapping_write(op: Op, inputs: list[Value]) -> list[Value] | None:
     """XLA and IREE both write in place while a stencil still reads the destination."""
     x, update, *starts = inputs
+    if hlo.symbols_of(op):
+        return None
     corner = fixed_corner(x, update.shape, starts)
     if corner is None or hlo.is_small_part(update.size, x.size):
         return None

@@ -14,6 +14,7 @@ from zymase.errors import located
 from zymase.frontend.bars import bar_maker
 from zymase.frontend.callees import callee
 from zymase.frontend.control.iterables import ENDLESS, LONG_LIST, Indexed, indexed, progression
+from zymase.frontend.control.lists import TracedList
 from zymase.frontend.control.operators import extreme_of_two
 from zymase.frontend.interception import unforwarded
 from zymase.frontend.rewrite.intrinsics import intrinsic
@@ -76,6 +77,8 @@ def _enumerate(iterable: Iterable[object], start: int = 0) -> Any:
 
 
 def _reversed(sequence: Sequence[object], /) -> Any:
+    if type(sequence) is TracedList:
+        return indexed(sequence[::-1])
     items = indexed(sequence)
     if items is None or items.recount:
         return reversed(sequence)

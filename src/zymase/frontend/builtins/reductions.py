@@ -17,6 +17,7 @@ from zymase.errors import TraceError, located
 from zymase.frontend.builtins.scalars import scalar
 from zymase.frontend.callees import callee
 from zymase.frontend.control.conditions import if_, not_, require
+from zymase.frontend.control.lists import TracedList
 from zymase.frontend.control.loops import for_, search
 from zymase.frontend.control.operators import compare, extreme_of_two, holds_unknown
 from zymase.frontend.rewrite.intrinsics import intrinsic
@@ -281,6 +282,8 @@ def _is_vector(x: object) -> bool:
 
 
 def _sum(items: Any, /, start: Any = 0) -> Any:
+    if type(items) is TracedList:
+        return _of_items(sum, items, start)
     if not (_is_vector(items) or (is_unknown(items) and items.ndim and items.shape[0])):
         return sum(items, start)
     return start + np.sum(items, axis=0, dtype=tracing.result_type(items, start))
@@ -314,6 +317,9 @@ def _extreme(original: Function, of_array: Function, /, *args: object, **kwargs:
 
 
 def _sorted(iterable: Any, /, *, key: Function | None = None, reverse: bool = False) -> list[Any]:
+    if type(iterable) is TracedList:
+        (ordered := iterable.copy()).sort(key=key, reverse=reverse)
+        return ordered  # type: ignore[return-value]
     items = list(iterable)
     keys = items if key is None else list(map(callee(key), items))
     if not holds_unknown(keys):

@@ -5,6 +5,7 @@ from typing import Any
 
 from zymase import tracing
 from zymase.errors import UnsupportedError, located, user_line
+from zymase.frontend.control.lists import TracedList
 from zymase.tracing import (
     Function,
     HostNumber,
@@ -81,8 +82,14 @@ def _type(*args: object, **kwargs: object) -> Any:
         return args[0]._class()
     if len(args) == 1 and type(args[0]) is MixedScalar:
         return tracing.per_variant(_type, *args)
-    is_stand_in = len(args) == 1 and isinstance(args[0], TracedArray)
+    is_stand_in = len(args) == 1 and isinstance(args[0], TracedArray | TracedList)
     return args[0].__class__ if is_stand_in else type(*args, **kwargs)
+
+
+def _len(x: Any) -> Any:
+    if type(x) is TracedList:
+        return x._length()
+    return x.shape[0] if type(x) is TracedArray and x.ndim else len(x)
 
 
 def _isinstance(x: object, classes: Any, /) -> Any:
@@ -112,7 +119,7 @@ register(type, replacement=_type)
 _or_on_host(callable, callable)
 _or_on_host(hasattr, _hasattr)
 _or_on_host(getattr, _getattr)
-_or_on_host(len, lambda x: x.shape[0] if type(x) is TracedArray and x.ndim else len(x))
+_or_on_host(len, _len)
 register(id, replacement=lambda x: tracing.Caller.current().identify(x))
 replace(bool, truth)
 replace(pow, _pow)

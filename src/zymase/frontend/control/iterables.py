@@ -13,6 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from zymase import hlo, tracing
+from zymase.frontend.control.lists import TracedList
 from zymase.frontend.control.operators import are_numbers, indexable
 from zymase.frontend.rewrite.source import is_converted
 from zymase.tracing import Count, HostObject, TracedArray, host, is_unknown, regions
@@ -67,6 +68,8 @@ def indexed(items: Any, shortest_list: int = LONG_LIST, takes_bars: bool = False
     if type(items) in (list, tuple) and len(items) >= shortest_list and are_numbers(items):
         recount = functools.partial(len, items) if type(items) is list else None
         return Indexed(len(items), lambda i: indexable(items)[i], recount)
+    if type(items) is TracedList:
+        return Indexed(items._length(), items.__getitem__, items._length, True)
     if type(items) is range and max(map(abs, (items.start, items.stop))) < ENDLESS:
         return progression(items.start, items.step, len(items))
     if type(items) in (TracedArray, np.ndarray) and items.ndim and items.dtype in hlo.ELEMENT_NAMES:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
-from zymase import tracing
+from zymase import hlo, tracing
 from zymase.errors import TraceError, located
 from zymase.frontend.control import splitting
 from zymase.frontend.control.conditions import if_, jump_target, not_
@@ -21,6 +22,7 @@ from zymase.frontend.control.iterables import (
     is_held,
     may_be_endless,
 )
+from zymase.frontend.control.lists import TracedList
 from zymase.frontend.control.rolling import (
     LONG,
     WORTH_ROLLING,
@@ -31,6 +33,8 @@ from zymase.frontend.control.rolling import (
 )
 from zymase.frontend.rewrite.intrinsics import intrinsic
 from zymase.tracing import Condition, Count, HostNumber, HostObject, TracedArray, host, regions
+from zymase.tracing.host.knowledge import stack_here
+from zymase.tracing.sizes.lists import Lists
 
 _MOST_UNROLLED = 4000
 """Steps of a loop that has a traced exit."""
@@ -106,7 +110,10 @@ def for_(
     sequence = indexed(items, takes_bars=True) if tracing.active_trace() else None
     if sequence is not None:
         loop.bars = list(map(host.Cursor, sequence.bars))
-        _CountedLoop(loop, sequence, tests).run()
+        if sequence.recount and Lists.current().are_traced:
+            _over_traced_list(loop, sequence, tests)
+        else:
+            _CountedLoop(loop, sequence, tests).run()
         if loop.bars:  # They end, unless the loop was left early.
             loop.flags.unless_set(loop.advance_bars)
         return None
@@ -122,6 +129,34 @@ def for_(
         return regions.can_trap() and may_be_endless(iterator)
 
     return _over_iterator(loop, iterator, must_stop)
+
+
+TracedList._for_each = staticmethod(lambda items, body: for_(items, lambda x: body(x), ()))
+
+
+def _over_traced_list(loop: Loop, items: Indexed, tests: Sequence[splitting.Test]) -> None:
+    """It is a counted loop, unless that shows that the body changes the list's length."""
+    calls, place, recount = host.HostCalls.current(), stack_here("loop over a list"), items.recount
+    knowledge, flags, position = calls.knowledge, loop.flags, 0
+    assert recount is not None
+
+    def goes_on() -> Any:
+        return tracing.truth(position < recount()) & not_(flags.any_set())
+
+    def step() -> Any:
+        nonlocal position
+        flags.assume(False)
+        item, position = items.item(position), position + 1
+        loop.iterate(item)
+        return goes_on()
+
+    if place in knowledge.capacities:
+        return _while_traced(goes_on(), step)
+    _CountedLoop(loop, dataclasses.replace(items, recount=None), tests).run()
+    before, after = (tracing.value_of(n, hlo.INDEX) for n in (items.count, recount()))
+    numbering = tracing.sizes.Sizes.current().numbering
+    if numbering.of(before) != numbering.of(after):
+        calls.retrace(knowledge.replace(capacities={**knowledge.capacities, place: 0}))
 
 
 @jump_target()

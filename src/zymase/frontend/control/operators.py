@@ -10,6 +10,7 @@ import numpy as np
 from zymase import hlo, tracing
 from zymase.errors import TraceError, located
 from zymase.frontend.control.conditions import if_
+from zymase.frontend.control.lists import TracedList
 from zymase.frontend.rewrite.intrinsics import intrinsic
 from zymase.objects import Kind, kind_of
 from zymase.tracing import Function, HostObject, TracedArray, TracedScalar, host, is_unknown, truth
@@ -101,6 +102,8 @@ def in_(item: object, items: Any) -> Any:
             x._inspect(only_asks=True)
         among = list(items) if type(items) is dict else items
         return host.call(operator.contains, [among, item], name="in", returns=bool, is_pure=True)
+    if type(items) is TracedList:
+        return items._has(item)
     if is_unknown(items) or (is_unknown(item) and isinstance(items, np.ndarray)):
         return truth(np.any(items == item))
     listed = type(items) in (list, tuple, set, frozenset)

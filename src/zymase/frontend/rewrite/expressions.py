@@ -95,9 +95,18 @@ class Expressions(ast.NodeTransformer):
             links += [compare, deferred(operand)]
         return at(invoke("chain", node.left, *links), node)
 
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        node.value = with_lists_reported(node.value)
+        return self.generic_visit(node)
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if is_ours(node):
             return self.generic_visit(node)
+        if called_name(node) == "append" and [type(x) for x in node.args] in (
+            [ast.List],
+            [ast.Dict],
+        ):
+            node.args = [at(invoke("fresh", node.args[0]), node)]
         # Only the running code can tell what a name such as `sum` is bound to.
         name, rollable = called_name(node), []
         if isinstance(getattr(node.func, "value", node.func), ast.Name):
@@ -251,6 +260,22 @@ class Expressions(ast.NodeTransformer):
             item.context_expr = _passed_to("managed", item.context_expr)
         node.items = [_item("reraising"), *node.items, _item("noting")]
         return at(node, node)
+
+
+def with_lists_reported(node: ast.expr) -> ast.expr:
+    """The value of an assignment, in which each part that may be a new list goes through `made`."""
+    if isinstance(node, ast.Tuple):
+        node.elts = [*map(with_lists_reported, node.elts)]
+    elif isinstance(node, ast.Dict):
+        node.values = [*map(with_lists_reported, node.values)]
+    elif isinstance(node, ast.DictComp):
+        node.value = node.value and with_lists_reported(node.value)
+    elif isinstance(node, ast.Call) and called_name(node) in ("dict", "SimpleNamespace"):
+        for keyword in node.keywords:
+            keyword.value = with_lists_reported(keyword.value)
+    parts = (node.left, node.right) if isinstance(node, ast.BinOp) else (node,)
+    is_new = any(isinstance(x, ast.List | ast.ListComp) or called_name(x) == "list" for x in parts)
+    return at(invoke("made", node), node) if is_new else node
 
 
 def _may_be_table(node: ast.expr) -> bool:

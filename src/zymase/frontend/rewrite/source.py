@@ -86,7 +86,7 @@ def _linked(code: types.CodeType) -> types.CodeType:
 
 
 @contextlib.contextmanager
-def _deep_recursion() -> Iterator[None]:
+def deep_recursion() -> Iterator[None]:
     """A generated sum of a thousand terms is a tree of that depth, and walks recurse."""
     with _recursion_lock:
         limit = sys.getrecursionlimit()
@@ -98,7 +98,7 @@ def _deep_recursion() -> Iterator[None]:
 
 
 @functools.lru_cache(maxsize=2048)
-@_deep_recursion()
+@deep_recursion()
 def _converted_code(code: types.CodeType, file: str) -> types.CodeType | None:
     for _ in range(2):
         for node, class_name in _candidates(code, "".join(linecache.getlines(file))):

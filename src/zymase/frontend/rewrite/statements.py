@@ -12,7 +12,12 @@ from typing import Any, TypeVar
 
 from zymase.frontend.rewrite import exits
 from zymase.frontend.rewrite.chains import ShortChains
-from zymase.frontend.rewrite.expressions import SUSPENDS, Expressions, sees_frame
+from zymase.frontend.rewrite.expressions import (
+    SUSPENDS,
+    Expressions,
+    sees_frame,
+    with_lists_reported,
+)
 from zymase.frontend.rewrite.matches import MatchesAsIfs
 from zymase.frontend.rewrite.optionals import ChoicesAsIfs, with_optionals
 from zymase.frontend.rewrite.trees import (
@@ -180,7 +185,9 @@ class _Statements(_Unsplit):
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         if node.value is None:
             return at(ast.Pass(), node)
-        return at(ast.Assign([self.visit(node.target)], self.visit(node.value)), node)
+        return at(
+            ast.Assign([self.visit(node.target)], self.visit(with_lists_reported(node.value))), node
+        )
 
     def _hoisted(self, node: ast.stmt) -> ast.stmt:
         return at(ast.Pass(), node)

@@ -15,18 +15,23 @@ from jaxlib.mlir.passmanager import PassManager
 
 from zymase.errors import ModuleError, located
 from zymase.hlo.context import private_module
+from zymase.hlo.dims import symbols_in
 from zymase.hlo.formats.writer import bytecode, stage
 from zymase.hlo.graph import Function
 from zymase.hlo.ops.control import CALLBACK
-from zymase.hlo.types import INDEX
+from zymase.hlo.types import INDEX, Shape
 
 FORMAT = 1
 """The version of what our composites mean. Raise it when an old reader would misread them."""
 STABLEHLO_VERSION = "1.15.0"
 """Every supported jaxlib reads and writes this version."""
 _FORMAT_ATTRIBUTE = "zymase.format"
+AXES = "zymase.axes"
+"""An attribute of an argument: for each axis its name, or nothing, with commas between them."""
 _RULE_PREFIX = "zymase.rule."
 _LEGALIZE = "builtin.module(func.func(chlo-legalize-to-stablehlo,canonicalize),strip-debuginfo)"
+_LEGALIZE_SHAPES = "builtin.module(func.func(shape-legalize-to-stablehlo,canonicalize))"
+"""For the ops on shapes that CHLO's decompositions use where an axis is dynamic."""
 
 stablehlo.register_stablehlo_passes()
 
@@ -49,7 +54,15 @@ def artifact(function: Function) -> bytes:
             for number, operation in enumerate(_operations(module, "chlo.")):
                 _wrap_in_composite(operation, f"{operation.name}.impl.{number}", module)
             PassManager.parse(_LEGALIZE).run(module.operation)
+            if _operations(module, "shape."):
+                PassManager.parse(_LEGALIZE_SHAPES).run(module.operation)
         return stablehlo.serialize_portable_artifact(module, STABLEHLO_VERSION)  # type: ignore[no-any-return]
+
+
+def axis_names(shape: Shape) -> list[str]:
+    """For each axis its name or "". Empty if none has a name."""
+    names = ["".join(x.name for x in symbols_in(n) if x.is_named) for n in shape]
+    return names if any(names) else []
 
 
 def has_known_format(module: ir.Operation) -> bool:
@@ -88,6 +101,10 @@ def _exported(function: Function) -> ir.Module:
     """
     module = private_module(bytecode(function))
     with module.context:
+        if any(names := [axis_names(x.shape) for x in function.body.args]):
+            each = [{AXES: ir.StringAttr.get(",".join(x))} if x else {} for x in names]
+            entry = next(op for op in module.body.operations if is_public(op))
+            entry.attributes["arg_attrs"] = ir.ArrayAttr.get([*map(ir.DictAttr.get, each)])
         composites = _operations(module, "stablehlo.composite")
         symbols = [
             symbol

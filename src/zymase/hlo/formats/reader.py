@@ -9,9 +9,10 @@ from jaxlib.mlir import ir
 from zymase.errors import ModuleError
 from zymase.hlo.attributes import decode, entries_of, window_defaults
 from zymase.hlo.context import current_context, read_type
+from zymase.hlo.dims import symbols_in
 from zymase.hlo.formats import portable
 from zymase.hlo.formats.source import UNNAMED, Source, read_limited
-from zymase.hlo.graph import Block, Function, Op, Value
+from zymase.hlo.graph import Block, Function, Op, Value, symbols_of
 from zymase.hlo.ops.control import CALLBACK, CHECK
 from zymase.hlo.types import ELEMENT_NAMES, TensorType
 
@@ -87,6 +88,10 @@ class _Reader:
             )
         name = "main" if "main" in self._definitions else public[0]
         entry = self._function(name, module)
+        if symbols_of(entry.body) and not symbols_in([x.shape for x in entry.body.args]):
+            message = "it has a dynamic shape, but no argument does. Export it for fixed shapes."
+            raise self._error(message, self._definitions[name])
+        self._name_axes(entry, self._definitions[name])
         for tensor in entry.arg_types + entry.result_types:
             if tensor.dtype not in ELEMENT_NAMES:
                 message = (
@@ -96,6 +101,18 @@ class _Reader:
                 )
                 raise self._error(message, self._definitions[name])
         return entry
+
+    def _name_axes(self, entry: Function, definition: ir.Operation) -> None:
+        """The names that `portable.axis_names` has written. Axes of one name have one length."""
+        if "arg_attrs" not in definition.attributes:
+            return
+        given = definition.attributes["arg_attrs"]
+        for arg, attributes in zip(entry.body.args, given, strict=False):
+            text = next((x.attr for x in attributes if x.name == portable.AXES), None)
+            names = text.value.split(",") if isinstance(text, ir.StringAttr) else []
+            for name, length in zip(names, arg.shape, strict=False):
+                for symbol in symbols_in(length) if name.isidentifier() else ():
+                    symbol.name, symbol.is_named = name, True
 
     def _function(self, name: str, user: ir.Operation) -> Function:
         if name in self._open_functions:
@@ -159,11 +176,10 @@ class _Reader:
             parts = (mlir.get_type(index) for index in range(mlir.num_types))
             return [leaf for part in parts for leaf in self._leaves(part, owner)]
         tensor = read_type(mlir)
-        if isinstance(mlir, ir.ShapedType) and not mlir.has_static_shape:
-            problem = "has a dynamic shape. Export the module for fixed shapes."
-        elif tensor.opaque and tensor.opaque != _TOKEN:
+        fixed = [n for n in tensor.shape if type(n) is int and n]
+        if tensor.opaque and tensor.opaque != _TOKEN:
             problem = "is not supported. Use tensors of bools, integers, floats or complex numbers."
-        elif tensor.dtype.itemsize * math.prod(filter(None, tensor.shape)) > MAX_TENSOR_BYTES:
+        elif tensor.dtype.itemsize * math.prod(fixed) > MAX_TENSOR_BYTES:
             problem = f"is over the size limit of {MAX_TENSOR_BYTES:,} bytes a tensor"
         elif len(tensor.shape) > MAX_RANK:
             problem = f"is over the limit of {MAX_RANK} axes"

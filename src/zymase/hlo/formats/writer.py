@@ -13,12 +13,15 @@ from zymase.hlo.graph import Function, symbols_of
 from zymase.hlo.scopes import timed
 
 
-def verify(function: Function, stage: str) -> Function:
-    """Refuse invalid IR, on which XLA may abort the process. `stage` is what produced it."""
+def verify(function: Function, stage: str, is_final: bool = False) -> Function:
+    """Refuse invalid IR, on which XLA may abort the process. `stage` is what produced it.
+
+    A function with variable lengths is checked once it is padded, unless it `is_final`.
+    """
     try:
         function.module.operation.verify()
     except ir.MLIRError as error:
-        if not symbols_of(function.body):  # Such a function is verified once it is padded.
+        if is_final or not symbols_of(function.body):
             raise stage_failure(stage, function, error) from None
     return function
 

@@ -14,6 +14,7 @@ from zymase.objects import Key, Kind, Node, Reads
 from zymase.tracing.host import HostCalls, Knowledge, is_the_programs_own
 from zymase.tracing.regions import LastResort
 from zymase.tracing.sizes import Sizes, with_exact
+from zymase.tracing.sizes.lists import Lists
 
 Numbers = Literal["traced", "on host", "fixed"]
 _ABOUT_SIZES = ("exact", "capacities", "growing", "plain_lists", "merges_shapes")
@@ -50,7 +51,7 @@ class Planner:
         """Those of the latest attempt."""
         self.package_calls = frontend.PackageCalls()
         self.last_resort = LastResort()
-        self.sizes = Sizes()
+        self.sizes, self.lists = Sizes(), Lists()
         self.bucket: Callable[[int, int], int] | None = None
         """See `Sizes.bucket`. It is None once variable axes have led to an error."""
         self.variable_axes: Callable[[Call], Mapping[Node, Axes]] = lambda call: {}
@@ -83,6 +84,9 @@ class Planner:
         if self.sizes.bucketed:
             self.bucket, self.variable_axes = None, lambda call: {}
             return dataclasses.replace(plan, has_buckets=False)
+        if self.lists.are_traced and not isinstance(error, MemoryError):
+            self._least = self._least.replace(plain_lists=True)
+            return dataclasses.replace(plan, host=plan.host.replace(plain_lists=True))
         if self._cautious:
             numbers = self._cautious.pop(0)
             return Plan(numbers, self.first.unrolled, (), plan.converted, plan.host, plan.reads)
@@ -107,10 +111,10 @@ class Planner:
         return dataclasses.replace(plan, ends_in_error=True) if must_run else plan
 
     def _with_other_sizes(self, knowledge: Knowledge, error: Exception) -> Knowledge:
-        """Lengths vary where fixed ones differ, and are fixed where variable ones may be at fault."""
-        if self.sizes.has_differing_shapes and isinstance(error, TraceError):
-            if not knowledge.merges_shapes:
-                return knowledge.replace(merges_shapes=True)
+        """Let lengths vary if fixed ones differ, and fix them if they may be at fault."""
+        may_merge = self.sizes.has_differing_shapes and not knowledge.merges_shapes
+        if may_merge and isinstance(error, TraceError):
+            return knowledge.replace(merges_shapes=True)
         if isinstance(error, UnsupportedError | MemoryError) or is_the_programs_own(error):
             return knowledge
         return with_exact(knowledge, hlo.NeedsExactSize(*self.sizes.lasting))

@@ -54,6 +54,7 @@ from zymase.tracing import (
 )
 from zymase.tracing.host import HostCalls, HostObject, Suspended
 from zymase.tracing.regions import Copies, Identities, LastResort, Variables
+from zymase.tracing.sizes.lists import Lists
 
 
 class Input(NamedTuple):
@@ -94,7 +95,7 @@ def record(
         calls = planner.host_calls = HostCalls.current()
         calls.knowledge, calls.will_run = plan.host, planner.will_run
         planner.package_calls = frontend.PackageCalls.current()
-        planner.last_resort = LastResort.current()
+        planner.last_resort, planner.lists = LastResort.current(), Lists.current()
         call = walk(plan.host.on_host - plan.host.in_trace, plan.reads)
         call.refuse_foreign_arrays()
         planner.sizes, changing = sizes.Sizes.current(), planner.changing(call, plan)
@@ -103,7 +104,9 @@ def record(
             for leaf in call.graph.leaves
         )
         planner.sizes.bucket = None if is_on_mesh else planner.bucket
-        variable = planner.variable_axes(call) if planner.sizes.bucket else {}
+        variable = (
+            planner.variable_axes(call) if planner.sizes.bucket or not planner.will_run else {}
+        )
         recording = Recording(call, plan, changing, variable, trace)
         caller, loops = tracing.Caller.current(), tracing.RolledLoops.current()
         loops.plan, loops.unrolled = plan, plan.unrolled
@@ -310,7 +313,8 @@ class Recording:
     def _buffer(
         self, source: Node | Group, layout: Layout, dtype: hlo.DType, known: hlo.Array | None = None
     ) -> Buffer:
-        padded = TensorType(tuple(map(hlo.dims.highest, layout.shape)), dtype)
+        shape = tuple(hlo.dims.upper_bound(n, self.trace.sizes) for n in layout.shape)
+        padded = TensorType(shape, dtype)
         value = self.trace.builder.argument(padded)
         initial = hlo.resize(value, layout.shape)
         buffer = Buffer(State(initial, known), dtype, layout)

@@ -67,6 +67,9 @@ class VariableArrays:
 
     def layout(self, node: Node, axes: Axes) -> Layout:
         x, host = node.obj, tracing.current_trace().host
+        if not tracing.host.HostCalls.current().will_run:
+            named = (self._named(str(axes[n])) if n in axes else m for n, m in enumerate(x.shape))
+            return Layout.dense(tuple(named), x.itemsize)
         array, shape = self._as_input(node, None), list(x.shape)
         for axis, kin in axes.items():
             slot = host.expect(x.shape[axis], functools.partial(_length, axis), array)
@@ -85,6 +88,12 @@ class VariableArrays:
                 symbol = Symbol(1, hlo.dims.UNBOUNDED, origins, example=strides[outer])
                 strides[outer] = sizes.of_slot(slot, symbol)
         return Layout(tuple(shape), tuple(strides))
+
+    def _named(self, name: str) -> Any:
+        """For a module that leaves us. Nothing pads such an axis, so it needs no bound."""
+        if name not in self._shared:
+            self._shared[name] = Symbol(1, hlo.dims.UNBOUNDED, [name], name)
+        return self._shared[name].dim
 
     def _dim(self, slot: Slot, kin: Hashable, origin: Hashable) -> Any:
         if kin not in self._shared:

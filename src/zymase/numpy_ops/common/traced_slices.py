@@ -89,7 +89,7 @@ def span_of(entry: slice, size: int) -> Span:
 
 
 def _span_in_lengths(entry: slice, size: int, step: int) -> Span | None:
-    """If the bounds are sums of lengths and counters, and it is clear which end each counts from."""
+    """If the bounds are sums of lengths and counters, and each counts from a known end."""
     ends = []  # For each, whether it counts from where the slice ends, and how far.
     for bound, default in (entry.start, (False, 0)), (entry.stop, (True, 0)):
         n = None if bound is None else sizes.visible_length(bound)

@@ -68,10 +68,21 @@ def _eig(vectors: bool, /, a: Operand) -> Any:
             "before NumPy 2.5, the values of a real matrix decide whether eig and eigvals give "
             "real or complex results. Pass `a.astype(complex)`, or use eigh if it is symmetric."
         )
+    results = _eig_of(x, vectors)
+    return named_result("EigResult", results, dtype) if vectors else rounded(results[0], dtype)
+
+
+def _eig_of(x: Value, vectors: bool) -> list[Value]:
     fail_where(mx.not_finite(x), "Array must not contain infs or NaNs")
     results = spectra.eig(x, vectors=vectors)
     fail_where(hlo.is_nan(results[0]), "Eigenvalues did not converge")
-    return named_result("EigResult", results, dtype) if vectors else rounded(results[0], dtype)
+    return results
+
+
+def eigenvalues(a: Operand) -> TracedArray:
+    """They are complex, whatever NumPy's version."""
+    x, dtype = matrices(a)
+    return rounded(_eig_of(x, vectors=False)[0], dtype)
 
 
 def svd_of(x: Value, *, vectors: bool = False, full: bool = False) -> list[Value]:

@@ -13,10 +13,11 @@ import numpy as np
 from zymase import hlo
 from zymase.errors import TraceError, UnsupportedError
 from zymase.numpy_ops.common import variants
-from zymase.numpy_ops.common.arguments import axis_index, raise_if
+from zymase.numpy_ops.common.arguments import axis_index, raise_if, refuse_none
 from zymase.numpy_ops.common.dummies import dummy, tiny_dummy, zero_like
 from zymase.numpy_ops.common.selection import along
 from zymase.numpy_ops.creation import arange_of
+from zymase.numpy_ops.from_source import routed_copy
 from zymase.numpy_ops.manipulation.conversion import array
 from zymase.numpy_ops.manipulation.reshaping import expand_dims, kept_order, moveaxis, on_axis
 from zymase.tracing import (
@@ -70,6 +71,25 @@ def _matched(parts: list[Operand], skipped: int | None) -> list[Operand]:
     return [part if value.shape == shape else new_array(value) for part, shape, value in pairs]
 
 
+def _joined_rows(rows: TracedArray, axis: int | None) -> TracedArray:
+    if axis is None:
+        return rows
+    n = axis_index(axis, rows.ndim - 1)
+    shape = hlo.resized(rows.shape[1:], n, rows.shape[0] * rows.shape[n + 1])
+    return new_array(hlo.reshape(hlo.move_axis(rows._read(), 0, n), shape))
+
+
+@variants(np.vstack, np.hstack, np.column_stack)
+def _stacked(function: Any, /, tup: Any, **options: Any) -> Any:
+    """NumPy's source takes the rows of an array one by one."""
+    if type(tup) is not TracedArray or not tup.size:
+        return routed_copy(function)(tup, **options)
+    rows: Any = tup if tup.ndim > 1 else tup[:, None]
+    if rows.ndim == 2 and function is not np.hstack:
+        rows = rows[:, None] if function is np.vstack else rows[:, :, None]
+    return concatenate(rows, int(function is not np.vstack and rows.ndim > 2), **options)
+
+
 @implements(np.concatenate)
 def concatenate(
     arrays: Operands,
@@ -80,6 +100,9 @@ def concatenate(
     dtype: DTypeArg = None,
     casting: Casting = "same_kind",
 ) -> TracedArray:
+    if type(arrays) is TracedArray and arrays.ndim > 1 and arrays.size and out is None:
+        refuse_none(arrays.shape[0], "need at least one array to concatenate")
+        arrays = [_joined_rows(arrays, static(axis))]
     parts, axis = _members(arrays), static(axis)
     parts = parts if axis is None else _matched(parts, axis)
     shape = np.concatenate([dummy(part) for part in parts], axis).shape

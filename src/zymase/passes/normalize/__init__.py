@@ -2,6 +2,7 @@
 
 from zymase import hlo
 from zymase.passes.normalize import bodies, contractions, gaps, placement, shapes, sugar
+from zymase.passes.normalize.refinement import refined
 from zymase.passes.normalize.table import PATTERNS, normalized
 
 _KEPT = {

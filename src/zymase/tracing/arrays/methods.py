@@ -283,6 +283,8 @@ def _unwrapped(x: Any) -> Any:
         return ArrayMethods._as_number(x)
     if kind is Flat:
         return x.copy()
+    if hasattr(kind, "_zymase_array"):
+        return x._zymase_array()
     if _is_users(getattr(kind, "__array__", None)):
         return x.__array__()
     is_sequence = kind is collections.deque or (

@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zymase import hlo
+from zymase.errors import offset_in
 from zymase.hlo import DType, Value
 from zymase.libraries import is_users_code
 from zymase.objects import PYTHON_NUMBERS
@@ -153,7 +154,7 @@ class MixedScalar(TracedScalar):
     def __class__(self) -> Any:
         frame = sys._getframe(1)
         code = frame.f_code
-        is_asked = dis.opname[code.co_code[frame.f_lasti]] in ("MATCH_CLASS", "LOAD_ATTR")
+        is_asked = dis.opname[code.co_code[offset_in(frame)]] in ("MATCH_CLASS", "LOAD_ATTR")
         if is_asked and (is_users_code(code.co_filename) or code.co_filename == functools.__file__):
             return per_variant(operator.attrgetter("__class__"), self)
         return PYTHON_TYPES[self.dtype.kind] if self._weak else self.dtype.type

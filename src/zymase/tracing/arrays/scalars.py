@@ -17,7 +17,7 @@ from zymase import hlo
 from zymase.errors import TraceError, located, user_line
 from zymase.hlo import DType, Value
 from zymase.libraries import is_users_code
-from zymase.objects import PYTHON_NUMBERS, Kind, kind_of
+from zymase.objects import PYTHON_NUMBERS, Kind
 from zymase.tracing.arrays import exact
 from zymase.tracing.arrays.annotations import AnyArray
 from zymase.tracing.arrays.array import NUMBER_ADVICE, TracedArray, is_unknown
@@ -190,8 +190,8 @@ Count: TypeAlias = int | TracedScalar
 
 def truth(x: object) -> Condition:
     """`bool(x)`, traced if it has to be."""
-    if kind_of(x) is Kind.HOST:
-        return x._truth()  # type: ignore[attr-defined, no-any-return]
+    if hasattr(type(x), "_zymase_truth"):
+        return x._zymase_truth()  # type: ignore[attr-defined, no-any-return]
     if not is_unknown(x) or x.size != 1:
         return bool(x)
     current_trace().builder.line = user_line()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from types import FrameType
 from typing import Any, NoReturn
 
-from zymase.errors import SourceLine, TraceError
+from zymase.errors import SourceLine, TraceError, offset_in
 from zymase.hlo import Value
 from zymase.libraries import is_library_file
 from zymase.tracing.host.results import Expectation, Fixed, Level, Parts, Raised
@@ -50,8 +50,8 @@ class Knowledge:
     """The origins of the lengths that cannot stay variable, each with what needs its value."""
     capacities: Mapping[Stack, int] = dataclasses.field(default_factory=dict)
     """For the lengths that have no bound, and for recursions: the most that has been needed."""
-    growing: frozenset[Stack] = frozenset()
-    """The places that make the lists whose lengths are traced."""
+    growing: Mapping[Stack, Any] = dataclasses.field(default_factory=dict)
+    """The places that make lists whose lengths are traced, each with the form of their items."""
     plain_lists: bool = False
     """Whether such a list has led to an error."""
     merges_shapes: bool = False
@@ -186,7 +186,7 @@ class HostCalls(TraceLocal):
 
 
 def stack_here(name: str) -> Stack:
-    return name, *((f.f_code.co_filename, f.f_lineno, f.f_lasti) for f in users_frames())
+    return name, *((f.f_code.co_filename, f.f_lineno, offset_in(f)) for f in users_frames())
 
 
 def users_frames() -> list[FrameType]:

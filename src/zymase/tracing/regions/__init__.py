@@ -26,3 +26,4 @@ from zymase.tracing.regions.ops import (
     counted_loop,
     while_loop,
 )
+from zymase.tracing.regions.recursion import is_recursion

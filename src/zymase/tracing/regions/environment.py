@@ -33,6 +33,7 @@ from zymase.tracing.regions.forks import leave_to_python
 from zymase.tracing.regions.marks import Marks
 from zymase.tracing.regions.tables import Table, is_table
 from zymase.tracing.retrace import Retrace, RolledLoops
+from zymase.tracing.sizes.lists import trace_again_with_length
 from zymase.tracing.trace import Caller
 
 _STATELESS = (
@@ -167,6 +168,8 @@ class Environment:
         if lost:
             _start_again(lost[0])
         if resized:
+            for node in resized:
+                trace_again_with_length(node.obj)
             advice = "Make an array of the full size with np.zeros, and write into that."
             raise _refusal(resized[0], advice)
         if unmerged:

@@ -26,7 +26,9 @@ from zymase.tracing.regions.environment import Environment
 from zymase.tracing.regions.guesses import Guess, can_differ_in_type
 from zymase.tracing.regions.merge import Merge
 from zymase.tracing.regions.path import Path
+from zymase.tracing.regions.recursion import within_depth
 from zymase.tracing.retrace import RolledLoops, retrying
+from zymase.tracing.sizes.lists import Lists
 from zymase.tracing.trace import TraceLocal, Work, current_trace
 
 _COUNTER = TensorType((), hlo.INDEX)
@@ -51,7 +53,7 @@ def branch(
         return if_true() if taken else if_false()
     outer = forks.Forks.current().outermost
     sides = {side: forks.Side(key, side) if key else outer for side in (True, False)}
-    with forks.inside(sides[True]), last_resort.traced_branch():
+    with forks.inside(sides[True]), last_resort.traced_branch(), within_depth():
         return _case(condition, if_true, if_false, exit_of, sides)
 
 
@@ -208,6 +210,7 @@ def _loop(
 
     # What the body changes shows only by running it, and may grow as more of its inputs vary.
     merge: Merge | None = None
+    Lists.current().steps.append(most if first is None else None)
     try:
         while True:
             types = [_COUNTER, *(merge.types if merge else ())]
@@ -232,6 +235,7 @@ def _loop(
             raise TraceError("nothing that it computes would end it")  # Python may see what does.
         body = paths[-1].finish(results)
     finally:
+        Lists.current().steps.pop()
         for path in paths:
             path.end()
     current_trace().builder.line = line

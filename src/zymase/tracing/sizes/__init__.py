@@ -17,6 +17,7 @@ from zymase.tracing.sizes.symbols import (
     Sizes,
     assumed,
     capacity_for,
+    first_capacity,
     holds,
     in_bucket,
     of_slot,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from zymase import hlo
-from zymase.errors import located
+from zymase.errors import ArgumentError, located
 from zymase.hlo import DType, Shape, Value, dims
 from zymase.tracing.arrays.annotations import Operand
 from zymase.tracing.arrays.operands import cast, destination, shape_text, value_of
@@ -19,12 +19,22 @@ from zymase.tracing.checks import check
 from zymase.tracing.sizes.symbols import holds, of_value, remembered
 
 
+def _refuse_named(a: Any, b: Any) -> None:
+    """A module has no checks, so its axes must agree for whatever lengths they have."""
+    symbols = dims.symbols_in([a, b])
+    plain = [symbol.dim for symbol in symbols if symbol.is_named]
+    if all(type(n) is int or n in plain for n in (a, b)):
+        problem = f"an axis of length {a} meets one of length {b}, which may differ"
+        raise located(ArgumentError(f"{problem}. Give the two one name, or one fixed length."))
+
+
 def common(a: Any, b: Any, error: Callable[[int, int], Exception]) -> Any:
     """The simpler of two lengths that must be equal."""
     are_equal = holds(a, operator.eq, b)
     if are_equal is False:
         raise error(a, b)
     if are_equal is None:
+        _refuse_named(a, b)
         x, y = (hlo.constant(n, hlo.INDEX) for n in (a, b))
         check(hlo.ne(x, y), error, x, y)
     return b if type(b) is int else a
@@ -50,6 +60,7 @@ def _broadcast_length(a: Any, b: Any) -> Any:
             return one
 
     def either() -> Any:
+        _refuse_named(a, b)
         x, y = hlo.constant(a), hlo.constant(b)
         return of_value(hlo.select(hlo.eq(x, 1), y, x), dims.maximum(a, b))
 
@@ -86,6 +97,7 @@ def broadcast(
             continue
         first = conformed(x, axis, 1)
         if is_one is None:
+            _refuse_named(given, needed)
             n, m = (hlo.constant(length, hlo.INDEX) for length in (given, needed))
             check(hlo.ne(n, m) & hlo.ne(n, 1), error, n, m)
             same = conformed(x, axis, needed)

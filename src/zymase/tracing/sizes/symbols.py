@@ -71,7 +71,7 @@ def _define(trace: Trace, symbol: Symbol, value: Value) -> None:
 
 
 def of_slot(slot: Slot, symbol: Symbol) -> Dim:
-    """Let a symbol stand for a slot. The trace holds while that stays within the symbol's bounds."""
+    """Let a symbol stand for a slot. The trace holds while that stays within its bounds."""
     root, sizes = current_trace().root, Sizes.current()
     host, low, high = root.host, symbol.low, symbol.high
     host.pin(host.compute(lambda n: low <= n <= high, slot))
@@ -110,7 +110,7 @@ def on_host(length: Any) -> Slot | None:
 
 
 def holds(a: Any, compare: Callable[[Any, Any], Any], b: Any) -> bool | None:
-    """A comparison of lengths, by their bounds or else by a guard. None if only the device knows."""
+    """Compare lengths by their bounds, or else by a guard. None if only the device knows."""
     low, high = dims.lowest(a - b), dims.highest(a - b)
     answers = {bool(compare(n, 0)) for n in (low, high, min(max(low, 0), high))}
     if len(answers) == 1:
@@ -151,12 +151,16 @@ def of_value(
     return remembered((of_value, Sizes.current().numbering.of(count)), define)
 
 
+def first_capacity(row_bytes: int) -> int:
+    return max(min(_FIRST_CAPACITY, _FIRST_BYTES // max(row_bytes, 1)), 4)
+
+
 def capacity_for(stack: Stack, row_bytes: int, first: int | None = None) -> int:
     calls = HostCalls.current()
     if not calls.will_run:
         problem = "this length depends on traced values and has no bound, which a module needs"
         raise located(TraceError(f"{problem}. Make an array of the largest size, and slice that."))
-    first = first or max(min(_FIRST_CAPACITY, _FIRST_BYTES // max(row_bytes, 1)), 4)
+    first = first or first_capacity(row_bytes)
     return max(calls.knowledge.capacities.get(stack, 0), first)
 
 
@@ -230,7 +234,7 @@ def refusal(need: hlo.NeedsExactSize) -> BaseException:
     """The error for a length that can neither stay variable nor be fixed."""
     if isinstance(need.cause, BaseException):
         return need.cause
-    names = sorted(symbol.name for symbol in need.symbols if not symbol.name[1:].isdecimal())
+    names = sorted(symbol.name for symbol in need.symbols if symbol.is_named)
     what = f"the axis {names[0]!r}" if names else "a length that changes from step to step"
     advice = "Give it a fixed size." if names else "Keep the full shape, with np.where(mask, x, y)."
     error = TraceError(f"{need.cause or 'this code'} needs an exact length, not {what}. {advice}")
