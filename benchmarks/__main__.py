@@ -25,6 +25,7 @@ SUITES = {
     "calls": "benchmarks.calls:suite",
     "disk-cache": "benchmarks.disk_cache:suite",
     "scaling": "benchmarks.scaling:suite",
+    "sizes": "benchmarks.sizes:suite",
 }
 
 

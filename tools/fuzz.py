@@ -1,4 +1,4 @@
-"""Fuzz Module.parse, nn.load or the source rewriter, under caps on time and memory."""
+"""Fuzz Module.parse, nn.load, the rewriter or variable sizes, under caps on time and memory."""
 
 import argparse
 import importlib

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from support.quick_code import quick_code
 
-TARGETS = ("modules", "checkpoints", "functions")
+TARGETS = ("modules", "checkpoints", "functions", "sizes")
 REFUSED = "refused: "
 SECONDS_OF_CPU = 60
 BYTES = 6 << 30

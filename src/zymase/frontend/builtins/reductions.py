@@ -17,7 +17,7 @@ from zymase.errors import TraceError, located
 from zymase.frontend.builtins.scalars import scalar
 from zymase.frontend.callees import callee
 from zymase.frontend.control.conditions import if_, not_, require
-from zymase.frontend.control.lists import TracedList
+from zymase.frontend.control.lists import TracedList, made
 from zymase.frontend.control.loops import for_, search
 from zymase.frontend.control.operators import compare, extreme_of_two, holds_unknown
 from zymase.frontend.rewrite.intrinsics import intrinsic
@@ -117,6 +117,22 @@ class Fold:
             tracing.Deletions.current().why_none = _MAY_BE_NONE
             return Maybe(found, item)
         return _found_or(found, item, defaults, error)
+
+
+class _Listing(Fold):
+    def __init__(self) -> None:
+        super().__init__()
+        self.items = made([])
+
+    def take(self, item: Any) -> None:
+        self.items.append(item)
+
+
+@intrinsic
+def filtered(feed: Callable[[Fold], object]) -> Any:
+    """A list comprehension that has an `if`."""
+    feed(state := _Listing())
+    return state.items
 
 
 class _Sum(Fold):

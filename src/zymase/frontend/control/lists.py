@@ -244,7 +244,7 @@ class TracedList:
         if key is not None or any(type(part) is not Union for part in parts):
             raise refusal("can be sorted only by its numbers, with no key")
         arrays = self._filled()
-        keys = [arrays[i][:: -1 if reverse else 1] for i in columns.starts_of(parts)[::-1]]
+        keys = tuple(arrays[i][:: -1 if reverse else 1] for i in columns.starts_of(parts)[::-1])
         order = (arrays[0].shape[0] - 1 - np.lexsort(keys))[::-1] if reverse else np.lexsort(keys)
         self._take_over(self._holding([x[order] for x in arrays], self._axis()))
 

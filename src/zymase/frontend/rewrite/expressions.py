@@ -156,12 +156,7 @@ class Expressions(ast.NodeTransformer):
         if wanted is not None and not isinstance(source, wanted):
             return None
         if isinstance(source, ast.GeneratorExp | ast.ListComp):
-            step: ast.expr = _on_fold(_way_to_take(source), self.visit(source.elt))
-            for clause in reversed(source.generators):
-                for condition in reversed(clause.ifs):
-                    step = _on_fold("when", self.test(condition), deferred(step))
-                bound = _with_item(clause.target, step)
-                step = _on_fold("over", self.items(clause.iter), deferred(bound, _ITEM))
+            step = self._feeding(source, _way_to_take(source))
         elif called_name(source) in _INDEXED:
             step = _on_fold("over", self.items(source))
         else:
@@ -170,6 +165,24 @@ class Expressions(ast.NodeTransformer):
             step = ast.Tuple([_on_fold("accept_none"), step], _LOAD)
         args = [node.func, deferred(step, _FOLD), *map(self.visit, rest)]
         return ast.Call(member("fold"), args, [self.visit(keyword) for keyword in node.keywords])
+
+    def _feeding(self, source: ast.GeneratorExp | ast.ListComp, method: str) -> ast.expr:
+        """The loops and tests of a comprehension, which pass each item to a method of a fold."""
+        step: ast.expr = _on_fold(method, self.visit(source.elt))
+        for clause in reversed(source.generators):
+            for condition in reversed(clause.ifs):
+                step = _on_fold("when", self.test(condition), deferred(step))
+            bound = _with_item(clause.target, step)
+            step = _on_fold("over", self.items(clause.iter), deferred(bound, _ITEM))
+        return step
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        """A traced filter gives the list a traced length."""
+        is_filtered = any(clause.ifs for clause in node.generators) and _can_defer(node)
+        # A closure shares the comprehension's variable, where a fold has one for each item.
+        if not is_filtered or _unpacks(node) or contains([node], (ast.Lambda, ast.GeneratorExp)):
+            return self.generic_visit(node)
+        return at(invoke("filtered", deferred(self._feeding(node, "take"), _FOLD)), node)
 
     def items(self, node: ast.expr) -> ast.expr:
         """What a loop runs over. Here `range` and its kin may give something that can be rolled."""
