@@ -139,7 +139,7 @@ class GroupNorm(_Norm):
         if x.ndim < 2:
             raise located(ValueError(f"x must be (batch, *space, channels), not {x.shape}"))
         cells, width = math.prod(x.shape[1:-1]), x.shape[-1] // self.num_groups
-        groups = x.reshape(len(x), cells, self.num_groups, width)
+        groups = x.reshape(x.shape[0], cells, self.num_groups, width)
         return _standardized(groups, *_moments(groups, (1, 3)), self.eps).reshape(x.shape)
 
 

@@ -150,9 +150,10 @@ def _live_steps(lengths: Operand | None, x: Array) -> Array | None:
     if lengths.shape != x.shape[1:-1] or lengths.dtype.kind not in "iu":
         problem = f"lengths must be integers of shape {x.shape[1:-1]}"
         raise located(ValueError(f"{problem}, not {lengths.dtype} of shape {lengths.shape}"))
-    message = f"a length of {{}} does not fit sequences of {len(x)} steps"
-    refuse((lengths < 0) | (lengths > len(x)), ValueError, message, lengths)
-    return np.less.outer(np.arange(len(x)), lengths)[..., None]
+    steps = tracing.traced_call(np.arange, x.shape[0])
+    message = "a length of {} is negative, or more than the steps of the sequences"
+    refuse((lengths < 0) | (lengths > x.shape[0]), ValueError, message, lengths)
+    return np.less.outer(steps, lengths)[..., None]
 
 
 def _gate(x: Array) -> Array:

@@ -21,6 +21,7 @@ from zymase.tracing import (
     dtype_of,
     new_array,
     shape_of,
+    sizes,
     static,
     value_of,
 )
@@ -267,7 +268,7 @@ def _padding(given: PaddingArg, space: Shape, spans: Shape, strides: Shape) -> P
         return ((0, 0),) * len(space)
     elif given == "same":
         axes = zip(space, spans, strides, strict=True)
-        totals = [max((-(-n // step) - 1) * step + span - n, 0) for n, span, step in axes]
+        totals = [max((n - 1) // step * step + span - n, 0) for n, span, step in axes]
         return tuple((total // 2, total - total // 2) for total in totals)
     raise ValueError(f"padding must be {_PADDINGS} (x has {len(space)}), not {given!r}")
 
@@ -275,7 +276,9 @@ def _padding(given: PaddingArg, space: Shape, spans: Shape, strides: Shape) -> P
 def _fitting_padding(given: PaddingArg, space: Shape, spans: Shape, strides: Shape) -> Padding:
     padding = _padding(given, space, spans, strides)
     padded = tuple(n + sum(pair) for n, pair in zip(space, padding, strict=True))
-    if any(map(operator.gt, spans, padded)):
+    fits = [sizes.holds(n, operator.ge, span) for n, span in zip(padded, spans, strict=True)]
+    if not all(fits):
+        hlo.dims.require_exact(padded)
         raise ValueError(
             f"a window that spans {spans} does not fit into padded images of size {padded}. "
             "Images are (batch, *space, channels). Use a smaller window or more padding."

@@ -59,7 +59,8 @@ def _convolution(p: Padder, op: Op, inputs: list[Padded]) -> list[Padded] | None
         numbers.input_batch_dimension: attrs["batch_group_count"] > 1,
     }
     is_reversed = any(attrs.get("window_reversal") or ())
-    if p.varies(attrs) or any(x.extents[axis] and grouped for axis, grouped in is_grouped.items()):
+    lows = [low for low, _ in attrs["padding"]]
+    if p.varies(lows) or any(x.extents[axis] and grouped for axis, grouped in is_grouped.items()):
         return None
     if is_reversed and any(w.extents[axis] for axis in numbers.kernel_spatial_dimensions):
         return None
@@ -67,7 +68,17 @@ def _convolution(p: Padder, op: Op, inputs: list[Padded]) -> list[Padded] | None
         p.masked(Padded(p.as_usual(y), p.usual(v.shape)), 0)
         for y, v in zip(inputs, op.operands, strict=True)
     )
-    return [unpadded(hlo.convolution(x.value, w.value, **attrs))]
+    padding = []
+    for n, (low, high) in enumerate(attrs["padding"]):
+        image = x.value.shape[numbers.input_spatial_dimensions[n]]
+        window = w.value.shape[numbers.kernel_spatial_dimensions[n]]
+        count = p.at_front(op.result.shape[numbers.output_spatial_dimensions[n]]).size
+        reach = (count - 1) * attrs["window_strides"][n] + (window - 1) * attrs["rhs_dilation"][n]
+        enough = reach - (image - 1) * attrs["lhs_dilation"][n] - low
+        is_fixed = not p.varies(high, op.result.shape[numbers.output_spatial_dimensions[n]])
+        is_fixed &= not x.extents[numbers.input_spatial_dimensions[n]]
+        padding.append((low, high if is_fixed else enough))
+    return [unpadded(hlo.convolution(x.value, w.value, **{**attrs, "padding": tuple(padding)}))]
 
 
 @rule("reduce_window")
@@ -88,10 +99,21 @@ def _reduce_window(p: Padder, op: Op, inputs: list[Padded]) -> list[Padded] | No
 def _select_and_scatter(p: Padder, op: Op, inputs: list[Padded]) -> list[Padded] | None:
     x, source, *rest = inputs
     axes = [axis for axis, extent in enumerate(x.extents) if extent]
-    if any(op.attrs["window_dimensions"][axis] != 1 for axis in axes):
+    sliding = [a for a in axes if op.operands[0].shape[a] != op.operands[1].shape[a]]
+    sliding += [a for a in axes if op.attrs["window_dimensions"][a] != 1 and a not in sliding]
+    # No window reaches past the elements, and the windows in the padding add nothing.
+    adds = [inner.kind for inner in op.regions[1].ops] == ["add"]
+    if sliding and not (adds and all(op.attrs["padding"][axis][1] == 0 for axis in sliding)):
         return None
-    x, source = p.all_aligned([x, source], axes)
-    return p.copy(op, [x, source, *rest], x.extents)
+    x, source = p.all_aligned([x, source], [axis for axis in axes if axis not in sliding])
+    for axis in sliding:
+        x = p.moved(x, axis, p.at_front(op.operands[0].shape[axis]))
+        window, stride = (op.attrs[key][axis] for key in ("window_dimensions", "window_strides"))
+        count = hlo.window_count(
+            x.value.shape[axis], window, stride, op.attrs["padding"][axis], 1, 1
+        )
+        source = p.moved(source, axis, Extent(source.extent(axis).length, count))
+    return p.copy(op, [x, p.masked(source, 0, sliding), *rest], x.extents)
 
 
 @rule("fft")

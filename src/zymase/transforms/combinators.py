@@ -1,5 +1,6 @@
 """`cond`, `while_loop`, `fori_loop` and `scan`. On plain values they are plain Python."""
 
+import contextvars
 import operator
 from typing import Any
 
@@ -107,7 +108,7 @@ def scan(
         stacks.store(i, result[1])
 
     if tracing.active_trace():
-        regions.counted_loop(count, step, None, count > 0)
+        regions.counted_loop(count, step, None, hlo.dims.lowest(count) > 0)
     elif count == 0:  # Only a trace can tell the shapes of the ys.
         return internal(scan)(f, init, xs, 0)
     else:
@@ -117,7 +118,7 @@ def scan(
 
 
 def _row(array: Any, i: Any) -> Any:
-    if len(array):
+    if tracing.shape_of(array)[0] != 0:
         return tracing.call(operator.getitem, (array, i))
     return tracing.wrap(hlo.full(array.shape[1:], 0, array.dtype))
 
@@ -129,7 +130,7 @@ class _Stacks:
 
     def __init__(self, count: int) -> None:
         self._count = count
-        self._outer = tracing.active_trace()
+        self._outer, self._outside = tracing.active_trace(), contextvars.copy_context()
         self._arrays: list[Any] = []
         self._rows: dict[int, list[hlo.Array]] = {}
 
@@ -147,7 +148,9 @@ class _Stacks:
 
     def _zeros(self, row: hlo.TensorType) -> Any:
         assert self._outer is not None
-        array = tracing.known_array(np.zeros((self._count, *row.shape), row.dtype))
+        if hlo.dims.is_variable(shape := (self._count, *row.shape)):
+            return self._outside.run(lambda: tracing.new_array(hlo.full(shape, 0, row.dtype)))
+        array = tracing.known_array(np.zeros(shape, row.dtype))
         self._outer.own(array._buffer)
         return array
 

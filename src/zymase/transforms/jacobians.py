@@ -81,7 +81,8 @@ def _method(mode: str, ins: Types, outs: Types) -> Function:
     if complex_in or complex_out:  # A real basis spans only the real side.
         return _columns if complex_out else _rows
     if mode == "auto":
-        return _columns if _starts(ins)[-1] <= _starts(outs)[-1] else _rows
+        columns, rows = (hlo.dims.estimate(_starts(side)[-1]) for side in (ins, outs))
+        return _columns if columns <= rows else _rows
     return _columns if mode == "forward" else _rows
 
 

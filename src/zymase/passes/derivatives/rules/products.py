@@ -64,14 +64,14 @@ def _dot_transpose(side: int, op: Op, ct: Value, other: Value) -> Value:
 
 def _repeating_axes(x: Value) -> list[int]:
     """The axes along which a large array of wide floats is evidently constant."""
-    if x.size < _LARGE or x.dtype.name not in ("float32", "float64"):
+    if hlo.dims.estimate(x.size) < _LARGE or x.dtype.name not in ("float32", "float64"):
         return []
     if x.splat is not None:
         return list(range(x.ndim))
     varying = set(range(x.ndim))
     if spread := x.made_by("broadcast_in_dim"):
         lengths = zip(spread.attrs["broadcast_dimensions"], spread.operands[0].shape, strict=True)
-        varying = {axis for axis, length in lengths if length > 1}
+        varying = {axis for axis, length in lengths if length != 1}
     return [axis for axis in range(x.ndim) if axis not in varying]
 
 
@@ -98,9 +98,12 @@ def _extents(op: Op) -> list[hlo.Array]:
         (op.result, dims.output_spatial_dimensions, "window_strides"),
     )
     extents = [
-        (np.array([x.shape[i] for i in axes]) - 1) * attrs[key] + 1 for x, axes, key in spans
+        np.fromiter(
+            ((x.shape[i] - 1) * n + 1 for i, n in zip(axes, attrs[key], strict=True)), object
+        )
+        for x, axes, key in spans
     ]
-    return [*extents, np.array([low for low, _ in attrs["padding"]])]
+    return [*extents, np.fromiter((low for low, _ in attrs["padding"]), object)]
 
 
 def _kernel_axes(op: Op, reversed_: bool) -> list[int]:
