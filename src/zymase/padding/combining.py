@@ -31,10 +31,12 @@ def _cumulative(p: Padder, op: Op, inputs: list[Padded]) -> list[Padded]:
 
 
 def _factor(p: Padder, x: Padded, summed: Iterable[int]) -> Padded:
-    """Both factors need zeros, since 0 times NaN is NaN. A derivative sums over the other axes."""
-    if not p.is_final:
-        summed = [*summed, *(a for a, e in enumerate(x.extents) if e and not e.is_uniform)]
-    return p.masked(x, 0, dict.fromkeys(summed))
+    """Both factors need zeros, since 0 times NaN is NaN.
+
+    A derivative sums over the other axes. With zeros there too, its products share one array.
+    """
+    others = (axis for axis, extent in enumerate(x.extents) if extent and not extent.is_uniform)
+    return p.masked(x, 0, sorted({*summed, *others}))
 
 
 @rule("dot_general")
