@@ -187,8 +187,8 @@ def test_try_with_and_match_keep_their_meaning():
     agrees(f, (X, "a"), (-X, "a"))
 
 
-def differ_in_shape(x):
-    y = x if x[0] > 0 else x[:2]
+def differ_in_rank(x):
+    y = x if x[0] > 0 else x[None]
     return y
 
 
@@ -217,7 +217,7 @@ def swallowed(x):
 def list_changed(x):
     kept = []
     if x[0] > 0:
-        kept.append(x)
+        kept.append(len)
     return kept
 
 
@@ -269,7 +269,7 @@ def test_what_only_python_can_do_is_refused_under_vmap(f, words):
 @pytest.mark.parametrize(
     ("f", "words"),
     [
-        (differ_in_shape, r"float64\[3\] on one path and float64\[2\] on another"),
+        (differ_in_rank, r"float64\[3\] on one path and float64\[1, 3\] on another"),
         (differ_in_dtype, r"`y` is float64\[3\] on one path and float32\[3\]"),
         (set_on_one_path, "`y` is set on one path only"),
         (swallowed, "`y` is set on one path only"),

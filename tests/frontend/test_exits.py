@@ -80,7 +80,7 @@ def after_an_inner_break(x):
     if x[0] > 0:
         for _ in range(3):
             break
-        y = x[:3] if x[1] > 0 else x
+        y = x[None] if x[1] > 0 else x
     else:
         y = x[:3] * 2
     return y
@@ -92,7 +92,7 @@ def outlives_the_return(x):
     def choose():
         nonlocal y
         if x[0] > 0:
-            y = x[:3]
+            y = x[None]
             return
         x[1] = 2
 
@@ -104,7 +104,7 @@ def read_by_finally(x):
     y = x[:2]
     try:
         if x[0] > 0:
-            y = x[:3]
+            y = x[None]
             return 1
         return 2
     finally:

@@ -197,14 +197,6 @@ def test_the_first_iteration_may_differ():
     agrees(f, (X, np.int64(3)), (X * 50, np.int64(0)), (X * 9, np.int64(1)), traces=1)
 
 
-def test_recursion_under_a_traced_condition_goes_as_deep_as_the_data():
-    def halve(v):
-        return v if v < 1 else halve(v / 2)
-
-    calls = [(np.array(v),) for v in (9.0, 0.5, 40.0)]
-    is_left_to_python(halve, *calls, because=r"(?s)recursion.*halve\(v / 2\)")
-
-
 def test_a_failed_check_that_python_would_catch_is_explained():
     def f(x):
         try:

@@ -64,7 +64,7 @@ def test_a_branch_sees_a_change_to_a_large_table():
 
     table, items = dict.fromkeys(range(50), 2.0), [1.0] * 50
     agrees(f, *[(x, table, items) for (x,) in at(1, -1)], traces=1)
-    is_left_to_python(grows, *at(1, -1), because="the list `items` is changed")
+    agrees(grows, *at(1, -1), traces=1)
 
 
 def _sweep(rows):

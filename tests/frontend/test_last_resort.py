@@ -10,9 +10,9 @@ X = np.array([1.0, -2.0, 3.0])
 BOTH = (X,), (-X,)
 
 
-def trimmed(x, scale=1.0):
+def reshaped(x, scale=1.0):
     if x[0] > 0:
-        x = x[1:]
+        x = x[1:, None]
     return np.sum(x**2) * scale
 
 
@@ -20,8 +20,8 @@ def grows_a_list(x):
     sums = []
     while np.abs(x).sum() < 100:
         x = x * 2
-        sums.append(x.sum())
-    return np.array(sums)
+        sums.append([x.sum()] * len(sums))
+    return np.array([v for row in sums for v in row])
 
 
 def yields_on_a_condition(x):
@@ -43,14 +43,14 @@ def repeats_a_list(x):
 
 def counted_by_data(x):
     for i in range(np.argmax(x)):
-        x = np.append(x, i)
+        x = x[None] + i
     return x
 
 
 @pytest.mark.parametrize(
     ("f", "because"),
     [
-        (trimmed, "`x` is float64"),
+        (reshaped, "`x` is float64"),
         (grows_a_list, "`sums` is changed"),
         (yields_on_a_condition, "Python bool"),
         (looks_up, "key of a dict"),
@@ -62,7 +62,7 @@ def test_the_result_is_pythons(f, because):
     is_left_to_python(f, *BOTH, (X * 100,), because=because)
 
 
-@pytest.mark.parametrize("f", [trimmed, grows_a_list, yields_on_a_condition, looks_up])
+@pytest.mark.parametrize("f", [reshaped, grows_a_list, yields_on_a_condition, looks_up])
 def test_the_derivative_follows_the_path(f):
     def total(x):
         return np.sum(f(x)) * 1.0
@@ -73,13 +73,13 @@ def test_the_derivative_follows_the_path(f):
 
 
 def test_each_outcome_is_traced_once_and_other_numbers_stay_free():
-    compiled = zy.jit(trimmed)
+    compiled = zy.jit(reshaped)
     with pytest.warns(zy.HostCallWarning) as warned:
         for scale in 1.0, 2.0:
             compiled(X, scale), compiled(-X, scale)
     traces = compiled.cache_info().traces
     for scale in 3.0, 4.0:
-        assert [compiled(x, scale) for x in (X, -X)] == [trimmed(x, scale) for x in (X, -X)]
+        assert [compiled(x, scale) for x in (X, -X)] == [reshaped(x, scale) for x in (X, -X)]
     assert (compiled.cache_info().traces, len(warned)) == (traces, 1)
     assert "Decided by Python: the branch at" in compiled.explain()
 
@@ -96,10 +96,10 @@ def test_a_loop_is_rolled_after_the_step_that_sets_its_variable():
 
 def test_too_many_decisions_are_refused_with_the_cause():
     def positive(x):
-        kept = []
-        for v in x:
+        kept = set()
+        for i, v in enumerate(x):
             if v > 0:
-                kept.append(v)
+                kept.add(i)
         return len(kept)
 
     refused = pytest.raises(zy.TraceError, match=r"(?s)`kept` is changed.*200 times")
@@ -108,7 +108,7 @@ def test_too_many_decisions_are_refused_with_the_cause():
 
 
 def test_vmap_and_an_exported_module_cannot_ask_python():
-    for refused in zy.vmap(trimmed), zy.jit(lambda x: trimmed(x[0])).lower:
+    for refused in zy.vmap(reshaped), zy.jit(lambda x: reshaped(x[0])).lower:
         with pytest.raises(zy.TraceError, match="`x` is float64"):
             refused(np.stack([X, -X]))
 

@@ -272,7 +272,7 @@ def test_a_python_int_that_outgrows_64_bits_raises():
 
 def grows(x):
     while x.sum() < 9:
-        x = np.concatenate([x, x])
+        x = np.stack([x, x])
     return x
 
 

@@ -30,19 +30,19 @@ def test_a_function_too_deep_to_rewrite_still_traces():
 def test_no_statement_drops_an_error_of_tracing():
     def suppressed(x):
         with contextlib.suppress(Exception):
-            x = np.unique(x)
+            x = np.real_if_close(x + 0j)
         return x
 
     def overridden(x):
         for _ in range(2):
             try:
-                x = np.unique(x)
+                x = np.real_if_close(x + 0j)
             finally:
                 break  # noqa: B012
         return x
 
     for f in (suppressed, overridden):
-        with pytest.raises(zy.Error, match="unique"):
+        with pytest.raises(zy.Error, match="real_if_close"):
             zy.jit(f, strict=True)(np.ones(2))
 
 

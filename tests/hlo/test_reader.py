@@ -103,10 +103,9 @@ REFUSED = {
     ),
     "blocks": (main("return %x : tensor<f64>", "^bb1:", SQUARE), "1:1: .*one block, not 2"),
     "recursion": (main(call("f")) + function("f", call("main")), "6:8: @main is recursive"),
-    "dynamic": (identity("tensor<?xf64>"), "1:1: .*dynamic shape"),
     "unranked": (
         main("%y = func.call @main(%x) : (tensor<*xf64>) -> tensor<*xf64>", tensor="tensor<*xf64>"),
-        "dynamic shape",
+        "xf64> is not supported",
     ),
     "elements": (identity("tensor<4294967296x4294967296xf64>"), "size limit"),
     "empty but vast": (identity("tensor<0x4294967296x4294967296xf64>"), "size limit"),

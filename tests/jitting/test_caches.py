@@ -178,13 +178,18 @@ def test_explain_names_what_changed():
     assert "1 dot_general" in text and "flops" in text
 
 
-def test_repeated_recompiling_warns_once():
-    f = zy.jit(lambda signal: signal + 1)
+@pytest.mark.parametrize(
+    ("f", "dynamic", "advice"),
+    [(np.fft.fft, None, "numpy.fft.fft needs its exact"), (np.sin, False, "dynamic=False")],
+)
+def test_repeated_recompiling_warns_once(f, dynamic, advice):
+    compiled = zy.jit(lambda signal: f(signal), dynamic=dynamic)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for n in range(14):
-            f(np.ones(n))
-    assert ["`signal`" in str(warning.message) for warning in caught] == [True]
+        for n in range(2, 16):
+            compiled(np.ones(n))
+    (message,) = (str(warning.message) for warning in caught)
+    assert "`signal`" in message and advice in message
 
 
 def test_the_first_calls_arguments_are_not_kept():

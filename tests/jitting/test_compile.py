@@ -123,8 +123,8 @@ def test_checks_can_be_dropped():
         (lambda x: x.reshape(2), ValueError, "reshape"),
         (lambda x: x[7], IndexError, "out of bounds"),
         (lambda x: ~x, TypeError, "invert"),
-        (lambda x: np.unique(x), zy.UnsupportedError, "numpy.unique"),
-        (lambda x: np.zeros(x[0].astype(int)), zy.Error, "size"),
+        (lambda x: np.real_if_close(x + 0j), zy.UnsupportedError, "numpy.real_if_close"),
+        (lambda x: np.zeros(-(x > -9).sum()), ValueError, "negative"),
         (lambda x: {0: 1}[x.argmax()], zy.TraceError, "not known until"),
     ],
 )

@@ -58,9 +58,7 @@ def test_shape_flat_and_parts_can_be_assigned():
     assert_array_equal(z, expected)
 
 
-@pytest.mark.parametrize(
-    "make", [lambda x: np.zeros(x.argmax()), lambda x: np.unique(x), lambda x: x.astype(object)]
-)
+@pytest.mark.parametrize("make", [lambda x: np.real_if_close(x + 0j), lambda x: x.astype(object)])
 def test_what_cannot_be_traced_says_why(make):
     with pytest.raises(zy.UnsupportedError, match=r"\. (Pass|Use|Work) "):
         zy.compile(make, strict=True)(np.ones(3))

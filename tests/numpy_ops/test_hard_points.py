@@ -124,12 +124,9 @@ def test_functions_keep_their_digits_over_the_whole_range(dtype):
 @pytest.mark.parametrize(
     ("f", "error", "advice"),
     [
-        (lambda x: np.bincount(x), zy.TraceError, "minlength"),
-        (lambda x: np.bincount(x, minlength=2), zy.TraceError, "minlength=2"),
         (lambda x: np.histogram(x, "auto"), zy.UnsupportedError, "number of bins"),
         (lambda x: np.polymul(x, x), zy.TraceError, "np.convolve"),
         (lambda x: np.add.reduceat(x, x), zy.TraceError, "indices of reduceat"),
-        (lambda x: np.unique(x), zy.UnsupportedError, "depends on the values"),
         (lambda x: np.real_if_close(x + 0j), zy.UnsupportedError, "np.real"),
         (lambda x: np.add(x, 1, dtype=object), zy.UnsupportedError, "object"),
         (lambda x: x + np.ones(2), ValueError, r"shapes \(3,\) \(2,\)"),

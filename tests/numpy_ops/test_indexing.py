@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support.agreement import agrees
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from numpy.testing import assert_array_equal
 
@@ -57,11 +58,8 @@ def test_without_checks_a_bad_index_stays_inside_its_view():
     assert x[0] == x[4] == 0
 
 
-def test_a_slice_that_numpy_would_shorten_raises():
-    window = zy.compile(lambda x, i: x[i : i + 3])
-    assert_array_equal(window(np.arange(5), np.int64(2)), [2, 3, 4])
-    with pytest.raises(IndexError, match="3:6 takes 2 elements"):
-        window(np.arange(5), np.int64(3))
+def test_a_slice_is_shortened_at_the_end_of_its_array():
+    agrees(lambda x, i: x[i : i + 3], *[(np.arange(5), np.int64(i)) for i in (2, 3, 5, -2, 0)])
 
 
 def test_a_changing_offset_needs_no_new_trace_and_the_last_batch_may_be_short():
@@ -120,9 +118,8 @@ def test_one_mask_written_twice_needs_no_gather():
 @pytest.mark.parametrize(
     "use", [lambda x: x, list, np.fft.fft, lambda x: x.reshape(2, -1), lambda x: np.stack([x])]
 )
-def test_a_traced_shape_is_refused_where_a_fixed_one_is_needed(use):
-    with pytest.raises(zy.TraceError, match=r"(?s)shape depends on traced values.*np\.where"):
-        zy.compile(lambda x: use(x[x > 0]))(np.ones(4))
+def test_a_selection_serves_wherever_an_array_does(use):
+    agrees(lambda x: use(x[x > 0]), *[(np.arange(4.0) - n,) for n in (-1, 1, 0, 3)])
 
 
 def test_a_device_array_takes_masks():

@@ -61,3 +61,22 @@ def test_a_model_and_its_gradient(model, tmp_path):
             expected[index] = (expected[index] - model(*wide)) / 2e-6
             wide[position][index] += 1e-6
         np.testing.assert_allclose(found, expected, 1e-3, 1e-5)
+
+
+def perceptron(weight, bias, x):
+    hidden = np.tanh(x @ weight + bias)
+    weights = np.exp(hidden - hidden.max(1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True) - hidden.mean(0)
+
+
+def squared(weight, bias, x):
+    return np.mean(perceptron(weight, bias, x) ** 2)
+
+
+@pytest.mark.parametrize("f", [perceptron, zy.grad(squared), zy.grad(squared, 2)])
+def test_any_batch_size(f, tmp_path):
+    parameters = normal(4, 3), normal(3)
+    module = zy.jit(f).lower(*parameters, zy.ShapeDtype(("batch", 4), np.float32))
+    for x in normal(1, 4), normal(7, 4):
+        (found,) = run_in_iree(module, tmp_path / "model.mlirbc", *parameters, x)
+        np.testing.assert_allclose(found, f(*parameters, x), 1e-4, 1e-6)

@@ -97,7 +97,6 @@ STATEMENTS = """
     u=i -> j      | p = []; for t in u: if t > C: p.append(t * len(p)); {} = np.array(p)
     u=i -> j      | p = [u.sum()]; while abs(p[-1]) > 0.37: p.append(p[-1] / 2); {} = np.array(p)
 """
-_LENGTHS = [0, 1, 2, 3, 5, 6, 6, 7, 7, 8]
 
 
 def _parsed(line):
@@ -156,9 +155,11 @@ def program(seed):
     exec(compile(source, file, "exec"), names)
 
     numbers, calls = np.random.default_rng(seed), []
-    least = rng.choice([0, 4, 4, 4, 4, 4])  # A length outside the bucket costs a trace.
     for shift in 0, -1.5, 0.7, -0.7:
-        lengths = {label: rng.choice(_LENGTHS[4 if calls else least :]) for label in "nkm"}
+        # Lengths of 0 and 1, and equal ones, cost a trace of their own.
+        is_special = shift == 0 and rng.random() < 0.15
+        drawn = rng.choices([0, 1, 4], k=3) if is_special else rng.sample(range(2, 9), 3)
+        lengths = dict(zip("nkm", drawn, strict=True))
         shapes = ([lengths[label] for label in axes] for axes in ARGUMENTS.values())
         calls.append([numbers.normal(shift, 1, shape) for shape in shapes])
     return names["f"], source, calls

@@ -88,13 +88,13 @@ def test_results_that_differ_from_step_to_step():
     def f(x):
         total = 0.0
         for i in range(32):
-            total += np.unique(np.sign(abs(x) + np.cos(x) * 0.25) * np.array([1, 1, i < 30])).sum()
+            total += np.polydiv(np.sign(abs(x) + np.cos(x) * 0.25) * np.array([i < 30, 1, 1]), [1, 0, 0, 0])[1].sum()
         return total
 
     prints_alike(f, (X,))
 
     def traced(x):
-        while np.unique(x).size > 0 and x[0] < 3:
+        while np.polydiv(3 - x[::-1], [1, 0, 0, 0])[1].size > 0 and x[0] < 3:
             x = np.minimum(x + 1, 3.0)
         return x
 
