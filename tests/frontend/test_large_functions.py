@@ -4,7 +4,7 @@ import linecache
 
 import numpy as np
 import pytest
-from support.agreement import agrees, assert_same, central_differences, is_left_to_python
+from support.agreement import agrees, assert_same, central_differences
 
 import zymase as zy
 

@@ -77,7 +77,7 @@ def test_device_arrays_are_written():
 
 def layers():
     options = {"rng": 0, "dtype": np.float64}
-    pooled = nn.Conv(4, 6, 3, nn.relu, stride=2, padding=2, **options), nn.MaxPool(2)
+    pooled = nn.Conv(4, 6, (3,), nn.relu, stride=2, padding=2, **options), nn.MaxPool((2,))
     yield nn.Chain(*pooled, nn.GroupNorm(2, 6, dtype=np.float64))
     yield nn.Chain(nn.Dense(4, 4, **options), nn.BatchNorm(4, dtype=np.float64), nn.gelu)
     yield nn.MultiHeadAttention(4, 2, causal=True, **options)

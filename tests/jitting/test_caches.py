@@ -5,6 +5,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from support.agreement import agrees, assert_same
 
 import zymase as zy

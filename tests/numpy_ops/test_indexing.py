@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from support.agreement import agrees
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from numpy.testing import assert_array_equal
+from support.agreement import agrees
 
 import zymase as zy
 

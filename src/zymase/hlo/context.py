@@ -68,7 +68,7 @@ def _spelling(tensor: TensorType) -> str:
         )
     if not is_variable(tensor.shape) and tensor.nbytes > _MAX_BYTES_OF_A_TENSOR:
         raise located(ValueError(f"array is too big: {tensor} has over 2**63 bytes"))
-    lengths = "".join("?x" if type(n) is Dim else f"{n}x" for n in tensor.shape)
+    lengths = "".join("?x" if isinstance(n, Dim) else f"{n}x" for n in tensor.shape)
     return f"tensor<{lengths}{ALL_ELEMENT_NAMES[tensor.dtype]}>"
 
 

@@ -18,7 +18,7 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NoReturn, TypeAlias
 
 UNBOUNDED = 2**40
@@ -42,7 +42,7 @@ class Symbol:
         self,
         low: int,
         high: Any,
-        origins: Collection[Hashable] = (),
+        origins: Sequence[Hashable] = (),
         name: str | None = None,
         example: int | None = None,
     ) -> None:

@@ -8,7 +8,7 @@ much that a new one is better. Lengths that keep coming back get a program witho
 import contextlib
 import math
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextvars import ContextVar
 
 from zymase import hlo
@@ -18,7 +18,7 @@ _NEGLIGIBLE, _COSTLY = 1e5, 1e6
 """Nanoseconds for a call. Below the first, padding costs less than the call itself."""
 _STEPS = 5
 """Of a costly function's buckets, between 0 and the longest length so far."""
-_SLACK = 0.35
+_SLACK = 0.5
 """The padding that is never worth a new bucket, as a share of the mean call."""
 _RECENT, _STEADY, _FREQUENT, _MOST_COUNTED = 32, 12, 200, 4096
 
@@ -34,15 +34,15 @@ class Buckets:
     def __init__(self) -> None:
         self.nanoseconds = 0.0
         """The estimate for the program that was compiled last."""
-        self._longest: dict[int, int] = {}
+        self._longest: dict[Hashable, int] = {}
         self._volume = self._calls = 0
         self._recent: deque[tuple[int, ...]] = deque(maxlen=_RECENT)
         self._counts: Counter[tuple[int, ...]] = Counter()
 
-    def capacity(self, number: int, length: int) -> int:
-        """For the function's variable axis of this number."""
+    def capacity(self, origin: Hashable, length: int) -> int:
+        """For the variable axis that has this origin: an argument, or a line that makes arrays."""
         power = 1 << (length - 1).bit_length()
-        self._longest[number] = top = max(self._longest.get(number, 0), power)
+        self._longest[origin] = top = max(self._longest.get(origin, 0), power)
         if not _COSTLY <= self.nanoseconds < math.inf:
             return max(power, _SMALLEST)
         steps = (-(-top * n // _STEPS) for n in range(1, _STEPS + 1))
@@ -57,8 +57,9 @@ class Buckets:
         self._counts[lengths] += 1
         return self._counts[lengths] >= _FREQUENT or self._recent.count(lengths) >= _STEADY
 
-    def suits(self, capacities: Sequence[int], nanoseconds: float, lengths: Sequence[int]) -> bool:
+    def suits(self, axes: Sequence[hlo.Symbol], nanoseconds: float, lengths: Sequence[int]) -> bool:
+        """Whether a bucket with these axes is good enough for a call that it holds."""
         if nanoseconds < _NEGLIGIBLE:
             return True
-        own = math.prod(map(self.capacity, range(len(lengths)), lengths))
-        return math.prod(capacities) <= own + _SLACK * self._volume / max(self._calls, 1)
+        own = math.prod(self.capacity(x.origins[0], n) for x, n in zip(axes, lengths, strict=True))
+        return math.prod(x.high for x in axes) <= own + _SLACK * self._volume / max(self._calls, 1)

@@ -98,7 +98,7 @@ class TraceCache:
                 found, objects = other, matched
                 break
         nanoseconds, lengths = found.program.nanoseconds, found.lengths(objects)
-        if not self._buckets.suits(found.capacities, nanoseconds, lengths):
+        if not self._buckets.suits(found.variable_axes, nanoseconds, lengths):
             return self._specialize(args, kwargs)
         self._hits += 1
         if found is not self._latest:

@@ -55,6 +55,8 @@ class Prototypes:
         self._names: dict[int, Axes] = {}
         graph = Graph((args, kwargs), _is_prototype)
         self._arrays = [self._array(leaf.obj) for leaf in graph.leaves]
+        self.args: Sequence[object]
+        self.kwargs: Mapping[str, object]
         self.args, self.kwargs = graph.rebuild(self._arrays) if graph.leaves else (args, kwargs)
 
     def _array(self, x: Any) -> hlo.Array:

@@ -58,8 +58,8 @@ class Specialization:
         every = [arguments[value] for value in recording.trace.builder.function.body.args]
         self._uncompiled = traced, every, outputs
         sizes = Sizes.current()
+        self.variable_axes = sizes.bucketed
         self.capacities: list[int] = [symbol.high for symbol in sizes.bucketed]
-        """If it takes axes of variable length, the most for each."""
         self._length_slots = [sizes.slots[symbol].number for symbol in sizes.bucketed]
 
         leaves = recording.call.graph.leaves

@@ -153,7 +153,8 @@ def _live_steps(lengths: Operand | None, x: Array) -> Array | None:
     steps = tracing.traced_call(np.arange, x.shape[0])
     message = "a length of {} is negative, or more than the steps of the sequences"
     refuse((lengths < 0) | (lengths > x.shape[0]), ValueError, message, lengths)
-    return np.less.outer(steps, lengths)[..., None]
+    is_live: Array = np.less.outer(steps, lengths)
+    return is_live[..., None]
 
 
 def _gate(x: Array) -> Array:

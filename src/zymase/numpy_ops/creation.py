@@ -9,7 +9,7 @@ from zymase import hlo
 from zymase.errors import UnsupportedError
 from zymase.hlo import Shape
 from zymase.numpy_ops.common import variants
-from zymase.numpy_ops.common.arguments import mask_of, raise_if, require
+from zymase.numpy_ops.common.arguments import arange_of, mask_of, raise_if, require
 from zymase.numpy_ops.common.dummies import zero_like
 from zymase.numpy_ops.common.traced_slices import fixed_distance
 from zymase.numpy_ops.manipulation.conversion import asarray, device_dtype, require_cpu
@@ -83,10 +83,6 @@ def _constant(
     if not hlo.dims.is_variable(shape):  # NumPy makes it, in any dtype.
         return traced_call(function, shape, dtype, *args, **kwargs)
     return full(shape, int(function is np.ones), np.dtype(dtype), *args, **kwargs)
-
-
-def arange_of(length: int) -> Any:
-    return new_array(hlo.iota((length,), 0))
 
 
 @variants(np.eye, given=np.equal)
@@ -166,27 +162,19 @@ def arange(
     *,
     device: object = None,
 ) -> Any:
-    ends = (0, start) if stop is None else (start, stop)
-    start, stop, step = (x[()] if isinstance(x, np.ndarray) else x for x in (*ends, step))
-    dtype = np.arange(
-        zero_like(start), zero_like(stop), zero_like(step) + 1, dtype, device=device
-    ).dtype
+    ends: Any = (0, start, step) if stop is None else (start, stop, step)
+    first, last, stride = (x[()] if isinstance(x, np.ndarray) else x for x in ends)
+    return _range(first, last, stride, dtype, device)
+
+
+def _range(start: Any, stop: Any, step: Any, dtype: Any, device: Any) -> Any:
+    zeros: Any = zero_like(start), zero_like(stop), zero_like(step) + 1
+    dtype = np.arange(*zeros, dtype=dtype, device=device).dtype
     raise_if(step == 0, "division by zero", ZeroDivisionError)
     length = _count_of_range(start, stop, step)
-    if (
-        not isinstance(start, TracedArray)
-        and not isinstance(step, TracedArray)
-        and type(length) is int
-    ):
-        return traced_call(
-            np.arange,
-            start,
-            start + (length - 0.5) * step
-            if hlo.is_inexact(dtype_of(step + start))
-            else start + length * step,
-            step,
-            dtype,
-        )
+    if type(length) is int and not any(isinstance(x, TracedArray) for x in (start, step)):
+        steps = length - 0.5 if hlo.is_inexact(dtype_of(step + start)) else length
+        return traced_call(np.arange, start, start + steps * step, step, dtype)
     # NumPy takes the difference of the first two elements as the step.
     first, second = (value_of(x, dtype) for x in (start, start + step))
     ranks = hlo.convert(hlo.iota((length,), 0), dtype)

@@ -7,10 +7,10 @@ import numpy as np
 
 from zymase import hlo
 from zymase.numpy_ops.common import variants
-from zymase.numpy_ops.common.arguments import axes_or_all
+from zymase.numpy_ops.common.arguments import arange_of, axes_or_all
 from zymase.numpy_ops.common.dummies import tiny_dummy
 from zymase.numpy_ops.common.selection import along, gather_last
-from zymase.numpy_ops.creation import arange_of
+from zymase.numpy_ops.manipulation.reshaping import moveaxis
 from zymase.tracing import as_array, implements, new_array, sizes, static, value_of
 from zymase.tracing.arrays.annotations import Operand, Routine
 
@@ -40,12 +40,14 @@ def unique(
     """Of equal elements, the first gets the derivative."""
     a, axis = as_array(ar), static(axis)
     np.unique(tiny_dummy(a), axis=axis)  # NumPy's own errors
+    rows: Any
+    order: Any
     if axis is None or a.ndim == 1:
         rows = a.flatten()
         order = np.argsort(rows) if return_index or return_inverse else None
         ordered = np.sort(rows) if order is None else gather_last(rows, order)
     else:
-        rows, equal_nan = np.moveaxis(a, axis, 0), False
+        rows, equal_nan = moveaxis(a, axis, 0), False
         keys = rows.reshape(rows.shape[0], math.prod(rows.shape[1:])).T[::-1]
         order = np.lexsort(keys) if len(keys) else arange_of(rows.shape[0])
         ordered = rows[order]
@@ -69,7 +71,7 @@ def _named(function: Routine, x: Operand) -> Any:
     like = function(np.zeros(1))
     fields = getattr(like, "_fields", ())
     wanted = (name in fields for name in ("indices", "inverse_indices", "counts"))
-    found = unique(x, *wanted, equal_nan=False)  # type: ignore[arg-type]
+    found = unique(x, *wanted, equal_nan=False)
     return type(like)(*found) if fields else found
 
 
@@ -110,14 +112,14 @@ def _symmetric_difference(ar1: Operand, ar2: Operand, assume_unique: bool = Fals
 
 
 @implements(np.trim_zeros)
-def _trim_zeros(filt: Operand, trim: str = "fb", axis: Any = None) -> Any:
+def _trim_zeros(filt: Operand, trim: Any = "fb", axis: Any = None) -> Any:
     a, axis = as_array(filt), static(axis)
     np.trim_zeros(tiny_dummy(a), trim, axis)  # NumPy's own errors
-    is_set, trimmed = a != 0, a
+    is_set, trimmed = np.not_equal(a, 0), a
     for n in axes_or_all(axis, a.ndim):
         is_used, ranks = np.any(is_set, hlo.other_axes(a.ndim, [n])), arange_of(a.shape[n])
         stop = np.max(np.where(is_used, ranks + 1, 0), initial=0)
         start = np.min(np.where(is_used, ranks, sizes.as_number(a.shape[n])), initial=2**62)
         ends = start if "f" in trim.lower() else None, stop if "b" in trim.lower() else None
         trimmed = trimmed[along(n, slice(*ends))]
-    return trimmed if isinstance(filt, np.ndarray) else type(filt)(trimmed)  # type: ignore[call-arg, arg-type]
+    return trimmed if isinstance(filt, np.ndarray) else type(filt)(trimmed)  # type: ignore[call-arg]

@@ -13,3 +13,5 @@ round it stay. So every other pass sees only symbols that are constant in its fu
 
 from zymase.padding import combining, control, indexing, movement
 from zymase.padding.driver import padded
+
+__all__ = ["combining", "control", "indexing", "movement", "padded"]

@@ -87,7 +87,8 @@ class Extents:
         if extent.chosen is not None:
             return extent.chosen
         ranks, count = self.ranks(extent), self.number(extent.length)
-        return ranks < count if extent.is_at_front else (ranks >= 0) & (ranks < count)
+        is_before_end: Value = ranks < count
+        return is_before_end if extent.is_at_front else (ranks >= 0) & is_before_end
 
     def ranks(self, extent: Extent) -> Value:
         """For each position that holds an element, how many elements come before it."""
@@ -174,7 +175,7 @@ class Extents:
     def _positions(self, source: Extent, target: Extent) -> Value:
         """For each position of the target, that of the source. A gather keeps them in range."""
         if source.chosen is None:
-            return self.ranks(target) + source.first
+            return hlo.add(self.ranks(target), source.first)
         if target.is_at_front:
             return hlo.positions_by_rank(source.chosen, self.ranks(source), target.size)
         table = hlo.positions_by_rank(source.chosen, self.ranks(source), source.size)

@@ -203,8 +203,8 @@ def _pad(p: Padder, op: Op, inputs: list[Padded]) -> list[Padded]:
     changed = [a for a in range(len(shape)) if low[a] != 0 or high[a] != 0 or gaps[a]]
     axes = [a for a in changed if p.varies(old[a], low[a], high[a])]
     x = p.compact(x, [axis for axis in axes if gaps[axis]])
-    edges = ([0 if a in axes else n for a, n in enumerate(side)] for side in (low, high))
-    x = x._replace(value=hlo.pad(x.value, fill.value, *edges, gaps))
+    before, after = ([0 if a in axes else n for a, n in enumerate(side)] for side in (low, high))
+    x = x._replace(value=hlo.pad(x.value, fill.value, before, after, gaps))
     for axis in axes:
         length = shape[axis] - low[axis] - high[axis]
         x = x.along(axis, x.value, Extent(length, x.value.shape[axis])) if gaps[axis] else x

@@ -31,7 +31,7 @@ def with_dynamic_ops(function: Function) -> Function:
 class _Writer:
     def __init__(self, args: Sequence[Value]) -> None:
         self._axes = {
-            n: (x, axis) for x in args for axis, n in enumerate(x.shape) if type(n) is Dim
+            n: (x, axis) for x in args for axis, n in enumerate(x.shape) if isinstance(n, Dim)
         }
         self._callee = functools.cache(with_dynamic_ops)
         self.patterns = Patterns()

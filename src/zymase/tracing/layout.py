@@ -49,7 +49,7 @@ class Layout(NamedTuple):
         """A fixed layout whose axes lie in the same order. No variable length is 0 or 1 there."""
         if not self.is_variable:
             return self
-        return Layout(*(tuple(map(dims.typical, numbers)) for numbers in self[:2]))
+        return Layout(tuple(map(dims.typical, self.shape)), tuple(map(dims.typical, self.strides)))
 
     @property
     def memory_order(self) -> Shape:

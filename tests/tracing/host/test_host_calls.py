@@ -88,7 +88,9 @@ def test_results_that_differ_from_step_to_step():
     def f(x):
         total = 0.0
         for i in range(32):
-            total += np.polydiv(np.sign(abs(x) + np.cos(x) * 0.25) * np.array([i < 30, 1, 1]), [1, 0, 0, 0])[1].sum()
+            total += np.polydiv(
+                np.sign(abs(x) + np.cos(x) * 0.25) * np.array([i < 30, 1, 1]), [1, 0, 0, 0]
+            )[1].sum()
         return total
 
     prints_alike(f, (X,))

@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,7 @@ def _enumerate(iterable: Iterable[object], start: int = 0) -> Any:
     ).with_bars(items.bars)
 
 
-def _reversed(sequence: Sequence[object], /) -> Any:
+def _reversed(sequence: Any, /) -> Any:
     if type(sequence) is TracedList:
         return indexed(sequence[::-1])
     items = indexed(sequence)

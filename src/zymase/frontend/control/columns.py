@@ -38,7 +38,8 @@ def refusal(problem: str) -> TraceError:
 
 def form_of(item: Any, known: Form | None, is_nested: bool = False) -> Form:
     """A form that holds `item`, and all that `known` does."""
-    cls, found = type(item), None
+    cls = type(item)
+    found: Form | None = None
     is_fresh = cls in (list, dict) and item is Lists.current().fresh and not is_nested
     if isinstance(item, TracedScalar) or kind_of(item) in Kind.NUMBER | Kind.SCALAR:
         zeros = [kind(0) for kind in known.classes] if type(known) is Union else []
@@ -141,7 +142,7 @@ def array_of(columns: Iterator[TracedArray], form: Form) -> Any:
     if type(form) is not Union or len(form.classes) == 1:
         return next(columns).copy()
     slots, tags = {dtype: next(columns) for dtype in form.slots}, next(columns)
-    are_at = {cls: tags == TAGS[cls] for cls in form.classes}
+    are_at = {cls: np.equal(tags, TAGS[cls]) for cls in form.classes}
     # The classes that are present decide the dtype. Most often all of them are.
     present = {cls: tracing.value_of(np.any(mask)) for cls, mask in are_at.items()}
     cases: dict[hlo.DType, Value] = {}

@@ -121,7 +121,7 @@ class TracedList:
         self._kind.make_room(length)
         return length
 
-    def _set(self, length: Count | None, values: Iterable[Value] = ()) -> None:
+    def _set(self, length: Count | TracedArray | None, values: Iterable[Value] = ()) -> None:
         for column, value in zip(self._columns, values, strict=False):
             column._buffer.replace(State(value))  # A write would spoil the arrays that it holds.
         if length is not None:
@@ -315,7 +315,7 @@ class TracedList:
             return NotImplemented
         return TracedList._empty(self._kind.place).__iadd__(other).__iadd__(self)
 
-    def __iadd__(self, items: Iterable[object]) -> TracedList:
+    def __iadd__(self, items: Any) -> TracedList:
         self.extend(items)
         return self
 

@@ -17,7 +17,7 @@ SLICE_KEYS = ("start_indices", "limit_indices", "strides")
 
 
 def _ints(numbers: Iterable[int]) -> Shape:
-    return tuple([n if type(n) is Dim else int(n) for n in numbers])
+    return tuple([n if isinstance(n, Dim) else int(n) for n in numbers])
 
 
 def _shaped(x: Value, shape: Iterable[int]) -> list[TensorType]:

@@ -91,7 +91,8 @@ def window_count(
     if is_variable([size, window, *padding]):
         span = (window - 1) * dilation + 1
         room = (size - 1) * base_dilation + 1 + sum(padding) - span
-        return larger(room + stride, 0) // stride
+        count: int = larger(room + stride, 0) // stride
+    return count
     padded = (size and (size - 1) * base_dilation + 1) + sum(padding)
     span = window and (window - 1) * dilation + 1
     return 0 if padded <= 0 or span > padded else (padded - span) // stride + 1

@@ -1,6 +1,7 @@
 """Ops on axes of variable length. `zymase.padding` takes them out before XLA sees the module."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from zymase.hlo import dims
 from zymase.hlo.attributes import ScatterDims
@@ -21,7 +22,7 @@ def resize(x: Value, shape: Sequence[int]) -> Value:
     return pad(x, 0, [0] * x.ndim, added)
 
 
-def nonzero(mask: Value, count: int) -> Value:
+def nonzero(mask: Value, count: Any) -> Value:
     """The positions at which a vector is true. There are `count`, which must be variable."""
     attrs = {"call_target_name": NONZERO[1:]}
     return emit("custom_call", [mask], [TensorType((count,), INDEX)], attrs).result

@@ -2,7 +2,7 @@
 
 import dataclasses
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Literal
 
 from zymase import frontend, hlo
@@ -52,7 +52,7 @@ class Planner:
         self.package_calls = frontend.PackageCalls()
         self.last_resort = LastResort()
         self.sizes, self.lists = Sizes(), Lists()
-        self.bucket: Callable[[int, int], int] | None = None
+        self.bucket: Callable[[Hashable, int], int] | None = None
         """See `Sizes.bucket`. It is None once variable axes have led to an error."""
         self.variable_axes: Callable[[Call], Mapping[Node, Axes]] = lambda call: {}
         self._least = first.host

@@ -3,7 +3,8 @@
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def _arrangement(x: Any) -> Hashable:
     return order, strides[-1], *gaps
 
 
-def _kind_of(x: Any, axes: Sequence[int]) -> Hashable:
+def _kind_of(x: Any, axes: Sequence[int]) -> object:
     fixed = [n for axis, n in enumerate(x.shape) if axis not in axes]
     if type(x) is DeviceArray:
         return len(x.shape), fixed, x.dtype, x._writeable, x._spec.place, _arrangement(x)
@@ -41,11 +42,12 @@ def _kind_of(x: Any, axes: Sequence[int]) -> Hashable:
     return x.ndim, fixed, x.dtype, flags.writeable, "C" if flags.c_contiguous else _arrangement(x)
 
 
-class Pattern(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Pattern:
     """The guard for such an array. The host program checks the variable lengths."""
 
     axes: Sequence[int]
-    kind: Hashable
+    kind: object
 
     def __call__(self, x: Any) -> bool:
         return _kind_of(x, self.axes) == self.kind
@@ -63,7 +65,7 @@ class VariableArrays:
     def __init__(self, as_input: Callable[[Node, object], Slot]) -> None:
         self._as_input = as_input
         self._shared: dict[Hashable, Symbol] = {}
-        self.patterns: dict[Node, Pattern] = {}
+        self.patterns: dict[Node, Callable[[Any], bool]] = {}
 
     def layout(self, node: Node, axes: Axes) -> Layout:
         x, host = node.obj, tracing.current_trace().host
@@ -78,7 +80,7 @@ class VariableArrays:
         if _arrangement(x) == "C":
             return Layout.dense(tuple(shape), x.itemsize)
         given = _layout(x)
-        strides = list(given.strides)
+        strides: list[Any] = list(given.strides)
         for inner, outer in itertools.pairwise(given.memory_order[::-1]):
             if given.strides[outer] == given.shape[inner] * given.strides[inner]:
                 strides[outer] = shape[inner] * strides[inner]

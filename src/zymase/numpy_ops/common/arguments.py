@@ -57,6 +57,11 @@ def as_vector(x: Operand) -> TracedArray:
     return x if x.ndim else x[None]
 
 
+def arange_of(length: int) -> Any:
+    """The positions along an axis, whose length may be variable."""
+    return new_array(hlo.iota((length,), 0))
+
+
 def try_static(x: Operand) -> hlo.Array | None:
     """The contents of an array that decides a shape. Unlike `known`, it reads a captured array."""
     try:

@@ -18,7 +18,7 @@ _NO_BYTES = np.dtype([])
 
 
 def _fixed_shape(x: Operand) -> Shape:
-    return tuple(2 if type(n) is Dim else n for n in shape_of(x))
+    return tuple(2 if isinstance(n, Dim) else n for n in shape_of(x))
 
 
 def dummy(x: Operand) -> Array:

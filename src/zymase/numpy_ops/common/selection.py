@@ -59,7 +59,7 @@ def positions_in(index: Any, axis: int, length: int) -> Positions:
                 raise out_of_bounds(number, axis, count)
             return value_of(number % count, hlo.INDEX)
     contents = None if type(index) is hlo.Dim else known(index)
-    if contents is not None and type(length) is hlo.Dim:
+    if contents is not None and isinstance(length, hlo.Dim):
         is_one = not contents.shape and contents.dtype.kind in "iu"
         n = int(contents) if is_one else 0
         if is_one and sizes.holds(length, operator.gt, n if n >= 0 else ~n):
@@ -271,7 +271,7 @@ def with_axes(entries: Sequence[object], ndim: int) -> Iterator[tuple[Any, range
         axis += count
 
 
-def _dummy_index(entry: object, is_variable: bool) -> Any:
+def _dummy_index(entry: Any, is_variable: bool) -> Any:
     """A real index that NumPy takes or refuses as it would `entry`, given one that is in range."""
     if type(entry) is slice:
         return slice(None)

@@ -44,7 +44,8 @@ class Span(NamedTuple):
 
     @property
     def reach(self) -> int:
-        return self.length + dims.maximum(self.length - 1, 0) * (abs(self.step) - 1)
+        gaps: int = dims.maximum(self.length - 1, 0)
+        return self.length + gaps * (abs(self.step) - 1)
 
 
 def steps_to(spans: Sequence[Span]) -> list[Step]:
@@ -72,7 +73,7 @@ def span_of(entry: slice, size: int) -> Span:
         return Span(0, size, step)
     if any(map(is_unknown, ends)) and (span := _span_of_fixed_length(entry, size, step)):
         return span
-    if type(size) is Dim or any(is_unknown(x) or sizes.is_from_lengths(x) for x in ends):
+    if isinstance(size, Dim) or any(is_unknown(x) or sizes.is_from_lengths(x) for x in ends):
         return _span_in_lengths(entry, size, step) or _span_on_device(entry, size, step)
 
     def ascending(start: int | None, stop: int | None) -> range:

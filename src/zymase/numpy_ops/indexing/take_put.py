@@ -6,10 +6,10 @@ from typing import Any, Literal
 import numpy as np
 
 from zymase import hlo
-from zymase.numpy_ops.common.arguments import axis_index, into_out, require
+from zymase.numpy_ops.common.arguments import arange_of, axis_index, into_out, require
 from zymase.numpy_ops.common.dummies import as_shape, tiny_dummy
 from zymase.numpy_ops.common.selection import along
-from zymase.numpy_ops.creation import arange_of, copyto
+from zymase.numpy_ops.creation import copyto
 from zymase.numpy_ops.manipulation.conversion import array
 from zymase.numpy_ops.manipulation.repeating import resize
 from zymase.numpy_ops.manipulation.reshaping import broadcast_arrays, dense_order, on_axis, ravel

@@ -86,7 +86,7 @@ def _product(
     a, b = value_of(x1, dtype), value_of(x2, dtype)
     x = _labelled(ufunc, 0, hlo.conj(a) if name.startswith("vec") else a, first)
     y = _labelled(ufunc, 1, b, second)
-    a, b = _conformed(x.value, *x.axes("k"), y.value, *y.axes("k"))
+    a, b = _conformed(x.value, x.axes("k")[0], y.value, y.axes("k")[0])
     x, y = Term(a, x.labels), Term(b, y.labels)
     if x.sizes["k"] != y.sizes["k"]:
         raise ValueError(

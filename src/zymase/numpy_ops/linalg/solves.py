@@ -96,13 +96,13 @@ def of_any_order(function: _F) -> _F:
         is_banded = call.arguments.get("assume_a") == "tridiagonal"
         if len(shapes[0]) != 2 or len(shapes[1]) > 2 or is_banded:
             hlo.dims.require_exact(shapes)
-        order = sizes.common(*shapes[0], _not_square)
+        order = sizes.common(shapes[0][0], shapes[0][1], _not_square)
         order = sizes.common(shapes[1][0], order, _wrong_rows) if shapes[1] else order
         room = (max(hlo.dims.capacity(order), 1),) * 2
         rows, columns = (hlo.iota(room, axis) for axis in (0, 1))
         is_added = hlo.eq(rows, columns) & (rows >= order)
         call.arguments["a"] = new_array(hlo.select(is_added, 1, hlo.resize(value_of(a), room)))
-        if shapes[1]:
+        if b is not None and shapes[1]:
             wide = (room[0], *map(hlo.dims.capacity, shapes[1][1:]))
             call.arguments["b"] = new_array(hlo.resize(value_of(b), wide))
         result = function(*call.args, **call.kwargs)

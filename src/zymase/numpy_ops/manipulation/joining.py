@@ -13,10 +13,9 @@ import numpy as np
 from zymase import hlo
 from zymase.errors import TraceError, UnsupportedError
 from zymase.numpy_ops.common import variants
-from zymase.numpy_ops.common.arguments import axis_index, raise_if, refuse_none
+from zymase.numpy_ops.common.arguments import arange_of, axis_index, raise_if, refuse_none
 from zymase.numpy_ops.common.dummies import dummy, tiny_dummy, zero_like
 from zymase.numpy_ops.common.selection import along
-from zymase.numpy_ops.creation import arange_of
 from zymase.numpy_ops.from_source import routed_copy
 from zymase.numpy_ops.manipulation.conversion import array
 from zymase.numpy_ops.manipulation.reshaping import expand_dims, kept_order, moveaxis, on_axis
@@ -100,7 +99,7 @@ def concatenate(
     dtype: DTypeArg = None,
     casting: Casting = "same_kind",
 ) -> TracedArray:
-    if type(arrays) is TracedArray and arrays.ndim > 1 and arrays.size and out is None:
+    if isinstance(arrays, TracedArray) and arrays.ndim > 1 and arrays.size and out is None:
         refuse_none(arrays.shape[0], "need at least one array to concatenate")
         arrays = [_joined_rows(arrays, static(axis))]
     parts, axis = _members(arrays), static(axis)
@@ -214,7 +213,7 @@ def _inserted_at_one(a: TracedArray, place: Any, values: Operand, axis: int) -> 
 
 
 @implements(np.insert)
-def insert(arr: Operand, obj: object, values: Operand, axis: int | None = None) -> Any:
+def insert(arr: Operand, obj: Any, values: Operand, axis: int | None = None) -> Any:
     a, axis = on_axis(arr, axis)
     is_one = type(obj) is not slice and not shape_of(obj) and hlo.is_integer(dtype_of(obj))
     if is_one and (hlo.dims.is_variable((*a.shape, *shape_of(values))) or is_unknown(obj)):
@@ -233,9 +232,7 @@ def insert(arr: Operand, obj: object, values: Operand, axis: int | None = None) 
 
 
 @variants(np.split, np.array_split)
-def _split(
-    function: Splitter, /, ary: Operand, indices_or_sections: Operand, axis: int = 0
-) -> object:
+def _split(function: Splitter, /, ary: Operand, indices_or_sections: Any, axis: int = 0) -> object:
     a, cuts = as_array(ary), indices_or_sections
     fixed = _fixed(cuts) if shape_of(cuts) else static(cuts)
     cuts = cuts if fixed is None else fixed

@@ -48,7 +48,8 @@ def repeat(a: Operand, repeats: Operand, axis: int | None = None) -> Any:
     np.repeat(np.zeros(1), np.zeros((1,) * len(given), dtype_of(repeats)) if given != (0,) else 0)
     length, ones = a.shape[axis], (1,) * a.ndim
     if math.prod(given) == 1:
-        count = repeats if not given else repeats[0]
+        count: Any = repeats
+        count = count[0] if given else count
         count = sizes.as_length(
             count if isinstance(count, TracedArray) else int(count),
             a.nbytes if type(a.size) is int else 8,

@@ -67,7 +67,9 @@ def _bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0)
 
 
 def _outer_edges(a: TracedArray, limits: Limits) -> tuple[Any, Any]:
-    if limits is None and type(a.size) is hlo.Dim:
+    first: Any
+    last: Any
+    if limits is None and isinstance(a.size, hlo.Dim):
         has_any = sizes.as_number(a.size) > 0
         first = np.where(has_any, a.min(initial=hlo.highest(a.dtype)), 0)[()]
         last = np.where(has_any, a.max(initial=hlo.lowest(a.dtype)), 1)[()]

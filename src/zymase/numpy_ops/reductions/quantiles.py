@@ -110,7 +110,7 @@ def _median(
         both = np.mean(np.concatenate([low, high], -1), -1, keepdims=True)
         middle = _propagate_nan(np.where(count % 2, low, both), rows, skip_nan)
         if hlo.dims.is_variable(rows.shape[-1:]):
-            middle = np.where(_count(rows, False) > 0, middle, np.nan)
+            middle = as_array(np.where(_count(rows, False) > 0, middle, np.nan))
     result = np.reshape(np.mean(middle, -1), _result_shape(a, axes, keepdims))
     return into_out(wrap(value_of(result)), out, "unsafe")
 

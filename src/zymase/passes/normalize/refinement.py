@@ -143,12 +143,9 @@ class _Refiner:
         """The sizes of a slice whose limits are its starts plus something."""
         starts, limits = op.operands[1:3]
         added = limits.made_by("add")
-        sizes = [y for y in added.operands if y is not starts and y in self._known] if added else []
-        return (
-            list(self._known[sizes[0]])
-            if sizes and starts in added.operands
-            else self._lengths(op, 2)
-        )  # type: ignore[union-attr]
+        terms = added.operands if added and starts in added.operands else ()
+        sizes = [y for y in terms if y is not starts and y in self._known]
+        return list(self._known[sizes[0]]) if sizes else self._lengths(op, 2)
 
     def _control_flow(self, op: Op, inputs: list[Value]) -> list[Value]:
         operands = inputs[: len(op.operands)]
@@ -216,7 +213,7 @@ def _shapes(op: Op, inputs: list[Value]) -> list[hlo.Shape]:
     makers: dict[str, Callable[[], Value]] = {
         "bitcast_convert": lambda: hlo.bitcast_convert(x, op.result.dtype),
         "concatenate": lambda: hlo.concatenate(inputs, attrs["dimension"]),
-        "convolution": lambda: hlo.convolution(*inputs, **attrs),
+        "convolution": lambda: hlo.convolution(inputs[0], inputs[1], **attrs),
         "dot_general": lambda: hlo.dot_general(x, inputs[1], attrs["dot_dimension_numbers"]),
         "fft": lambda: hlo.fft(x, attrs["fft_type"], attrs["fft_length"]),
         "gather": lambda: hlo.gather(

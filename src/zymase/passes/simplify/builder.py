@@ -93,7 +93,7 @@ class SimplifyingBuilder(hlo.Builder):
             return hlo.zeros_like(draft.type)
         if self._nesting == _MAX_NESTING or draft.type.opaque:
             return None
-        if any(hlo.dims.is_variable(x.shape) for x in (draft.type, *draft.operands)):
+        if any(map(hlo.dims.is_variable, (draft.type.shape, *(x.shape for x in draft.operands)))):
             return None  # The patterns get it once it is padded.
         self._nesting += 1
         replacements = (function(draft) for function in _PATTERNS.get(draft.kind, ()))

@@ -182,7 +182,7 @@ class TracedArray(ArrayMethods):
     @property
     def size(self) -> int:
         size = math.prod(self.shape)
-        return _for_the_caller((size,))[0] if type(size) is Dim else size
+        return _for_the_caller((size,))[0] if isinstance(size, Dim) else size
 
     @property
     def nbytes(self) -> int:

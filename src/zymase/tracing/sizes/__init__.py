@@ -26,3 +26,26 @@ from zymase.tracing.sizes.symbols import (
     refusal,
     with_exact,
 )
+
+__all__ = [
+    "Sizes",
+    "as_length",
+    "as_lengths",
+    "as_number",
+    "assumed",
+    "broadcast",
+    "broadcast_lengths",
+    "capacity_for",
+    "common",
+    "conformed",
+    "first_capacity",
+    "holds",
+    "in_bucket",
+    "is_from_lengths",
+    "of_slot",
+    "of_value",
+    "outgrown",
+    "refusal",
+    "visible_length",
+    "with_exact",
+]

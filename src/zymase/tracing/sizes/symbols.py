@@ -37,9 +37,9 @@ class Sizes(TraceLocal):
         """Those of the symbols whose values the host knows before the run."""
         self.bucketed: list[Symbol] = []
         """Those among them that are lengths of axes."""
-        self.bucket: Callable[[int, int], int] | None = None
-        """Given its place among those and its value, the capacity for a length that has changed
-        between calls. None fixes such lengths."""
+        self.bucket: Callable[[Hashable, int], int] | None = None
+        """Given its origin and its value, the capacity for a length that has changed between
+        calls. None fixes such lengths."""
         self.lasting: list[Symbol] = []
         """The symbols of values that are computed once in a call."""
         self.merges_shapes = False
@@ -86,7 +86,7 @@ def in_bucket(slot: Slot, origin: Hashable) -> Symbol:
     """For a length of 2 or more. So no code has to ask whether it is empty, or broadcasts."""
     sizes = Sizes.current()
     assert sizes.bucket is not None
-    capacity = sizes.bucket(len(sizes.bucketed), slot.example)
+    capacity = sizes.bucket(origin, slot.example)
     sizes.bucketed.append(symbol := Symbol(2, capacity, [origin], example=slot.example))
     of_slot(slot, symbol)
     return symbol
