@@ -92,7 +92,7 @@ def window_count(
         span = (window - 1) * dilation + 1
         room = (size - 1) * base_dilation + 1 + sum(padding) - span
         count: int = larger(room + stride, 0) // stride
-    return count
+        return count
     padded = (size and (size - 1) * base_dilation + 1) + sum(padding)
     span = window and (window - 1) * dilation + 1
     return 0 if padded <= 0 or span > padded else (padded - span) // stride + 1
