@@ -224,6 +224,7 @@ def _operands(x: Operand, w: Operand, groups: int) -> tuple[Value, Value, int]:
         )
     if kernel.shape[-1] % groups:
         raise ValueError(f"groups={groups} must divide the last axis of the kernel {kernel.shape}")
+    hlo.dims.require_exact(images.shape[-1], kernel.shape, cause="a convolution")
     return images, kernel, groups
 
 

@@ -13,8 +13,8 @@ def cases():
     repeats, other = np.array([[3, -1, 3], [0, 3, -1], [3, -1, 3]]), np.array([7, 0, 0, -1])
     special = np.array([np.nan, 1, -np.inf, 1, np.nan, np.inf, 0])
     for f in np.unique_all, np.unique_counts, np.unique_inverse:
-        yield case(f, repeats, via=lambda x, f=f: tuple(f(x)))
-    yield case(np.unique_values, repeats, via=lambda x: np.sort(np.unique_values(x)))
+        yield case(f, repeats).but(via=lambda x, f=f: tuple(f(x)))
+    yield case(np.unique_values, repeats).but(via=lambda x: np.sort(np.unique_values(x)))
     yield case(np.unique, sample(5))
     for x in repeats, repeats > 0, repeats[:0], repeats[0, :1], special, repeats * (1 + 1j):
         yield case(np.unique, x, True, True, True).but(grad=False)
@@ -30,11 +30,11 @@ def cases():
         for x in np.array([0, 0, 2, 0, 1, 0]), np.zeros(3, int), np.array([4]):
             yield case(np.trim_zeros, x, trim)
     for p in np.array([2.0, -3, -5, 6]), np.array([0.0, 1, 0, 4, 0]), np.array([0.0, 3]):
-        yield case(np.roots, p, via=lambda p: np.sort_complex(np.roots(p).round(9))).but(grad=False)
-    for f in np.ones, np.eye, np.identity, np.tri:
+        yield case(np.roots, p).but(via=lambda p: np.sort_complex(np.roots(p).round(9)), grad=False)
+    for f in np.zeros, np.ones, np.eye, np.identity, np.tri:
         for x in sample(5), -np.ones(2):
-            yield case(f, x, via=lambda x, f=f: getattr(np, f.__name__)(_count(x)) * x[0])
-    yield case(np.empty, sample(5), via=lambda x: np.empty((2, _count(x))).shape)
+            yield case(f, x).but(via=lambda x, f=f: getattr(np, f.__name__)(_count(x)) * x[0])
+    yield case(np.empty, sample(5)).but(via=lambda x: np.empty((2, _count(x))).shape)
     yield case(np.bincount, abs(other), sample(4))
     yield case(np.bincount, abs(other), minlength=2)
     yield case(np.bincount, other)

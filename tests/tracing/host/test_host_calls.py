@@ -96,7 +96,7 @@ def test_results_that_differ_from_step_to_step():
     prints_alike(f, (X,))
 
     def traced(x):
-        while np.polydiv(3 - x[::-1], [1, 0, 0, 0])[1].size > 0 and x[0] < 3:
+        while np.polydiv(3 - x, [1, 0, 0, 0])[1].size > 0 and x[0] < 3:
             x = np.minimum(x + 1, 3.0)
         return x
 

@@ -8,6 +8,7 @@ code needs exactly is learned in the same way, and is then a plain int behind a 
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -135,7 +136,7 @@ def of_value(
     def define() -> Any:
         trace, stack = current_trace(), stack_here(name)
         if stack in HostCalls.current().knowledge.exact and not by_step:
-            return _learned(count, stack)
+            return _learned(count, stack, math.inf if high is None else dims.highest(high))
         calls, most = HostCalls.current(), high
         if high is None or stack in calls.knowledge.capacities:
             most = capacity_for(stack, row_bytes)
@@ -190,7 +191,7 @@ def assumed(name: str, error: hlo.ErrorMaker) -> hlo.ErrorMaker | None:
     )
 
 
-def _learned(count: Value, stack: Stack) -> int:
+def _learned(count: Value, stack: Stack, most: float) -> int:
     calls, loops = HostCalls.current(), RolledLoops.current()
     need = calls.knowledge.exact[stack]
     problem = f"this length depends on traced values, and {need} needs it exactly"
@@ -209,12 +210,11 @@ def _learned(count: Value, stack: Stack) -> int:
         )
 
     calls.emitted += 1
-    if expected is None:
+    length: Any = expected and type(expected.result) is Fixed and expected.result.value
+    if expected is None or length > most:  # A guess from another array may not fit this one.
         hlo.check(hlo.constant(True), trap, count)
         calls.has_traps = True
         raise Suspended("a length")
-    assert type(expected.result) is Fixed
-    length: Any = expected.result.value
     hlo.check(hlo.ne(count, length), trap, count)
     calls.assumed[key], calls.has_guesses = expected, True
     return operator.index(length)
