@@ -30,6 +30,7 @@ from zymase.tracing.trace import TOO_LARGE, Buffer, State, Trace, TraceLocal, Wo
 
 _FIRST_BYTES, _FIRST_CAPACITY = 2**16, 1024
 _CHEAP_BYTES, _COSTLY_BYTES = 2**22, 2**28
+_GROWTH, _LEAST_GROWTH = 1.5, 1.125
 
 
 class Sizes(TraceLocal):
@@ -141,7 +142,7 @@ def of_value(
         if high is None or stack in calls.knowledge.capacities:
             most = capacity_for(stack, row_bytes)
             most = most if high is None else min(most, dims.highest(high))
-            hlo.check(count > most, functools.partial(outgrown, stack, row_bytes, 2), count)
+            hlo.check(count > most, functools.partial(outgrown, stack, row_bytes, _GROWTH), count)
         symbol = Symbol(0, most, [] if by_step else [stack])
         _define(trace, symbol, hlo.clamp(0, count, most))  # The run goes on after a failed check.
         Sizes.current().lasting += [symbol] * trace.runs_once
@@ -165,17 +166,18 @@ def capacity_for(stack: Stack, row_bytes: int, first: int | None = None) -> int:
     return max(calls.knowledge.capacities.get(stack, 0), first)
 
 
-def outgrown(stack: Stack, row_bytes: int, growth: int, needed: int) -> BaseException:
+def outgrown(stack: Stack, row_bytes: int, growth: float, needed: int) -> BaseException:
     """What a run raises if it needs more than a capacity. Little memory may grow by `growth`."""
     nbytes = needed * row_bytes
     try:
         np.empty(nbytes, np.uint8)  # It touches no page.
     except (MemoryError, ValueError):
         return MemoryError(f"an array of {nbytes / 2**30:,.1f} GiB does not fit into the memory")
-    growth = growth if nbytes * growth <= _CHEAP_BYTES else 2
-    room = 1 << (needed * growth // 2 - 1).bit_length() if nbytes < _COSTLY_BYTES else 0
+    growth = growth if nbytes * growth <= _CHEAP_BYTES else _GROWTH
+    room = math.ceil(needed * (growth if nbytes < _COSTLY_BYTES else _LEAST_GROWTH))
+    step = 1 << max(room.bit_length() - 4, 0)  # Similar sizes then share an executable.
     error = TraceError("a length has outgrown its capacity, and this call cannot be traced again")
-    return Retrace(None, error, capacities={stack: max(room, needed + needed // 8)})
+    return Retrace(None, error, capacities={stack: -(-room // step) * step})
 
 
 def assumed(name: str, error: hlo.ErrorMaker) -> hlo.ErrorMaker | None:
