@@ -70,6 +70,22 @@ def test_derivatives_of_both_modes(f):
             np.testing.assert_allclose(slope, central_differences(total, x), 1e-5, 1e-7)
 
 
+def test_weighted_counts_of_nothing_are_integers():
+    agrees(lambda x: np.bincount(x[x > 0].astype(int), x[x > 0]), (np.ones(3),), (-np.ones(3),))
+
+
+def test_a_list_and_an_array_may_both_grow():
+    def f(x):
+        halves, grown = [x.sum()], x[:1]
+        while halves[-1] > 0.3:
+            halves.append(halves[-1] / 2)
+        while len(grown) < x.sum():
+            grown = np.append(grown, np.cos(grown.sum()))
+        return np.array(halves), grown
+
+    agrees(f, (np.ones(3),), (np.full(3, 2.0),), traces=1)
+
+
 def test_second_derivatives():
     hessian = zy.hessian(lambda x: np.sum(np.log(x[x > 0])) + np.sum(np.unique(x) ** 3))(X)
     assert_same(hessian, np.diag(6 * X - (X > 0) / X**2))

@@ -84,7 +84,8 @@ class Planner:
         if self.sizes.bucketed:
             self.bucket, self.variable_axes = None, lambda call: {}
             return dataclasses.replace(plan, has_buckets=False)
-        if self.lists.are_traced and not isinstance(error, MemoryError):
+        may_merge = self._may_merge_shapes(plan.host, error)
+        if self.lists.are_traced and not (may_merge or isinstance(error, MemoryError)):
             self._least = self._least.replace(plain_lists=True)
             return dataclasses.replace(plan, host=plan.host.replace(plain_lists=True))
         if self._cautious:
@@ -110,10 +111,13 @@ class Planner:
         must_run = is_unsure or (calls.has_effects and not isinstance(error, Error))
         return dataclasses.replace(plan, ends_in_error=True) if must_run else plan
 
+    def _may_merge_shapes(self, knowledge: Knowledge, error: Exception) -> bool:
+        is_new = self.sizes.has_differing_shapes and not knowledge.merges_shapes
+        return self.will_run and is_new and isinstance(error, TraceError)
+
     def _with_other_sizes(self, knowledge: Knowledge, error: Exception) -> Knowledge:
         """Let lengths vary if fixed ones differ, and fix them if they may be at fault."""
-        may_merge = self.sizes.has_differing_shapes and not knowledge.merges_shapes
-        if may_merge and isinstance(error, TraceError):
+        if self._may_merge_shapes(knowledge, error):
             return knowledge.replace(merges_shapes=True)
         if isinstance(error, UnsupportedError | MemoryError) or is_the_programs_own(error):
             return knowledge

@@ -18,6 +18,7 @@ from zymase.tracing import (
     TracedArray,
     as_array,
     check,
+    current_trace,
     dtype_of,
     implements,
     known,
@@ -29,6 +30,7 @@ from zymase.tracing import (
     wrap,
 )
 from zymase.tracing.arrays.annotations import AnyArray, DTypeArg, Numeric, Operand
+from zymase.tracing.host import HostCalls
 
 Limits = Sequence[Numeric] | None
 
@@ -46,6 +48,16 @@ def _totals(
     return wrap(totals)
 
 
+def _tell_apart_from_empty(length: int) -> None:
+    """Without elements, `np.bincount` gives integers whatever the weights are."""
+    can_retrace = HostCalls.current().will_run and current_trace().runs_once
+    if can_retrace and hlo.dims.is_variable([length]) and hlo.dims.lowest(length) == 0:
+        is_empty = sizes.assumed("weights", lambda: TraceError("np.bincount got no elements"))
+        if is_empty is None:
+            raise hlo.NeedsExactSize(length)
+        check(hlo.eq(hlo.constant(length), 0), is_empty)
+
+
 @implements(np.bincount)
 def _bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0) -> TracedArray:
     length = operator.index(minlength)
@@ -53,6 +65,8 @@ def _bincount(x: Operand, /, weights: Operand | None = None, minlength: int = 0)
     dtype = np.bincount(tiny_dummy(x), dummy, min(length, 0)).dtype
     if weights is not None and shape_of(weights) != shape_of(x):
         raise ValueError("The weights and list don't have the same length.")
+    if weights is not None:
+        _tell_apart_from_empty(shape_of(x)[0])
     if (contents := try_static(x)) is not None:
         length = len(np.bincount(contents, minlength=length))
     else:
