@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from zymase.libraries import has_effects
-from zymase.scipy_ops import functions, special
+from zymase.scipy_ops import functions, ports, special, special_kernels
 from zymase.tracing.registry import DEFAULT_ROUTE, route_of
 
 PAGE = Path(__file__).parents[1] / "docs" / "numpy-coverage.md"
@@ -56,10 +56,17 @@ def coverage() -> dict[tuple[str, str], str | None]:
 
 
 def _of_scipy() -> dict[str, list[str]]:
-    ufuncs = [*special.IN_OWN_PRECISION, *special.IN_DOUBLE_PRECISION, "digamma"]
+    ufuncs = [*special.IN_OWN_PRECISION, *special.IN_DOUBLE_PRECISION, "digamma", "lambertw"]
+    ufuncs += [*special_kernels.PARTIALS, *special_kernels.EQUALS, *special_kernels.INVERSES]
     found = {"scipy.special": [n for n in ufuncs if not n.startswith("_")]}
     for module, name in functions.FUNCTIONS:
         found.setdefault(module, []).append(name)
+    for module, _, name in (key.partition(":") for key in ports.PORTS):
+        is_method = "." in name and not name.startswith(
+            ("csr_array.", "rv_", "SuperLU", "gaussian")
+        )
+        if "._" not in module and not is_method and "._" not in name:
+            found.setdefault(module, []).append(name)
     return {module: sorted(names) for module, names in sorted(found.items())}
 
 

@@ -27,6 +27,7 @@ from zymase.transforms.checkpoint import checkpoint
 from zymase.transforms.combinators import cond, fori_loop, scan, while_loop
 from zymase.transforms.custom_rules import custom_jvp, custom_vjp
 from zymase.transforms.derivatives import grad, jvp, stop_gradient, value_and_grad, vjp
+from zymase.transforms.implicit import custom_root
 from zymase.transforms.jacobians import hessian, hvp, jacobian
 from zymase.transforms.ravel import ravel, tree_map
 from zymase.transforms.vmap import vmap
@@ -61,6 +62,7 @@ __all__ = [
     "compile",
     "cond",
     "custom_jvp",
+    "custom_root",
     "custom_vjp",
     "debug_print",
     "devices",

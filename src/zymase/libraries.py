@@ -51,7 +51,8 @@ _NATIVE_PACKAGES = """
 LIBRARIES: dict[str, Trait] = {
     "numpy": _NUMERICAL,
     "numpy.polynomial": _NUMERICAL | Trait.TRACED,
-    "scipy": _NUMERICAL,
+    "scipy": _NUMERICAL | Trait.TRACED,
+    "scipy.sparse": _NUMERICAL,
     "statistics": Trait.PURE | Trait.TRACED,
     **dict.fromkeys(("random", "uarray"), Trait.DISPATCHED | Trait.PURE),
     **dict.fromkeys(("ml_dtypes", "opt_einsum", "sympy"), Trait.NATIVE | Trait.PURE),
@@ -121,6 +122,22 @@ def is_library_file(file: str) -> bool:
         ):
             return True
     return file.startswith(_STANDARD_LIBRARY)
+
+
+@functools.cache
+def is_traced_library(file: str) -> bool:
+    """Whether it is a library's, and yet is traced when it gets traced values."""
+    names = (name for name, module in [*sys.modules.items()] if _file_of(module) == file)
+    return is_library_file(file) and any(has_trait(name, Trait.TRACED) for name in names)
+
+
+def _file_of(module: object) -> object:
+    return vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
+
+
+def is_traced_file(file: str) -> bool:
+    """Whether its code must find that stand-ins behave as what they stand for."""
+    return not is_library_file(file) or is_traced_library(file)
 
 
 def is_users_code(file: str | None, module: object = None) -> bool:

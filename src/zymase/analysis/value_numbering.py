@@ -30,7 +30,13 @@ class ValueNumbering:
 
     def _key(self, x: Value, depth: int) -> Hashable:
         op = x.op
-        if op is None or op.has_effect or op.callee or depth > _MAX_DEPTH:
+        if (
+            op is None
+            or op.has_effect
+            or op.callee
+            or op.kind == hlo.CALLBACK
+            or depth > _MAX_DEPTH
+        ):
             return x
         combiners = tuple(map(hlo.combiner_of, op.regions))
         if None in combiners:

@@ -143,9 +143,13 @@ def with_shardings(
 
 
 def _with_forms(function: Function, target: Target) -> Function:
-    """Apply `FORMS`, and expand the composites and calls that no form takes."""
+    """Apply `FORMS`, and expand the composites and calls that no form takes.
+
+    From here on a host kernel counts as an effect, since it must carry the status.
+    """
     patterns, emitted_calls = FORMS.bind(target, PATTERN_FILES), Patterns()
     patterns.on(*_CALLS)(lambda op, inputs: patterns.inline(op.callee_body, inputs))
+    patterns.on(hlo.CALLBACK)(lambda op, inputs: hlo.callback(op.host, inputs, op.result_types))
     emitted_calls.on(*_CALLS)(patterns.visit)
     function = patterns.apply(function)
     while any(op.name in _CALLS for op in function.body.walk()):

@@ -17,11 +17,12 @@ import numpy as np
 from zymase import tracing
 from zymase.frontend.bars import bar_maker
 from zymase.frontend.indirect_calls import without_tripwire
-from zymase.frontend.interception import is_importing
+from zymase.frontend.interception import is_importing, unforwarded
+from zymase.frontend.library_calls import is_traceable, library_call
 from zymase.frontend.packages import package_call
 from zymase.frontend.reads import CACHED, Reader, by_computed_name, cached_call
 from zymase.frontend.rewrite.intrinsics import intrinsic
-from zymase.frontend.rewrite.source import converted
+from zymase.frontend.rewrite.source import converted, is_converted
 from zymase.frontend.text import text_method
 from zymase.libraries import Trait, has_effects, has_trait, home_of, is_installed
 from zymase.objects import Scopes
@@ -35,6 +36,8 @@ def callee(function: Any) -> Any:
     """The user's code rewritten, a library's function through the dispatcher, or `function`."""
     if tracing.active_trace() is None:
         return function
+    if (wrapped := unforwarded(function)) is not function and is_traceable(wrapped):
+        function = wrapped
     kind = type(function)
     if kind is HostObject:
         return function
@@ -77,8 +80,23 @@ def callee(function: Any) -> Any:
         return functools.partial(text_method, function)
     if bar := bar_maker(function):
         return bar
-    if has_effects(function):
+    if kind is types.FunctionType and is_converted(function.__code__):
+        return function
+    if has_effects(own := _without_tripwire(function)):
         return lambda *args, **kwargs: host.effect(function, args, kwargs)
+    if is_traceable(own):
+        return functools.partial(library_call, function, _untraced(own), _construct)
+    return _untraced(own)
+
+
+def _without_tripwire(function: Any) -> Any:
+    if type(function) is types.MethodType and type(function.__func__) is types.FunctionType:
+        return types.MethodType(without_tripwire(function.__func__), function.__self__)
+    return without_tripwire(function) if type(function) is types.FunctionType else function
+
+
+def _untraced(function: Any) -> Any:
+    """What to call for a library's function, if its source is not rewritten."""
     if dispatched := _dispatched(function):
         return dispatched
     home = home_of(function)

@@ -19,7 +19,7 @@ from contextlib import AbstractContextManager
 
 from zymase.errors import TraceError
 from zymase.frontend.rewrite.source import converted_code, is_converted
-from zymase.libraries import is_installed, is_users_code
+from zymase.libraries import is_installed, is_traced_file, is_traced_library, is_users_code
 from zymase.objects import Graph
 
 _SEEN = ("__call__", "__init__", "__format__", "__repr__", "__str__")
@@ -64,13 +64,16 @@ def functions_to_blame(error: BaseException) -> frozenset[types.FunctionType]:
     chain = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)
-    if not any(isinstance(link, TraceError) for link in chain):
+    # A library's C code refuses a stand-in with an error of its own.
+    is_refused = any(isinstance(link, TraceError) for link in chain)
+    may_be_at_fault = is_traced_file if is_refused else is_traced_library
+    if not is_refused and not isinstance(error, TypeError):
         return frozenset()
     codes = [
         frame.f_code
         for link in chain
         for frame, _ in traceback.walk_tb(link.__traceback__)
-        if not is_converted(frame.f_code) and is_users_code(frame.f_code.co_filename)
+        if not is_converted(frame.f_code) and may_be_at_fault(frame.f_code.co_filename)
     ]
     referrers = gc.get_referrers(*codes) if codes else ()
     functions = [x for x in referrers if type(x) is types.FunctionType]

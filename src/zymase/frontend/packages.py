@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from zymase.errors import SourceLine, line_of, user_line
+from zymase.errors import line_of, user_line
 from zymase.frontend.reads import Reader
 from zymase.libraries import home_of, is_installed
 from zymase.objects import Reads
 from zymase.tracing import Caller, Retrace, RolledLoops, TraceLocal, host
 from zymase.tracing.host import HostCalls, Knowledge
+from zymase.tracing.host.knowledge import Site
 from zymase.tracing.registry import name_of
 
-Site = tuple[str, SourceLine | None]
 _MOST_FUNCTIONS = 60
 """A call that gets no traced value and runs more functions than this is not worth tracing."""
 

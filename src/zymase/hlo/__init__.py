@@ -42,6 +42,7 @@ from zymase.hlo.ops.control import (
     case,
     check,
     composite,
+    host_kernel,
     kernel_call,
     optimization_barrier,
     repeat,

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def with_margin(tensor: TensorType) -> TensorType:
 class NumpyKernel(abc.ABC):
     """Unlike a callback of the user's, it writes no array and has no effect."""
 
-    name: ClassVar[str]
+    name: str
 
     @abc.abstractmethod
     def __call__(self, streamed: StreamedArrays, operands: Sequence[Array]) -> list[Array]: ...
@@ -42,6 +42,8 @@ class HostCall(abc.ABC):
     """Whether it has no effect, and so may go if nothing reads its result."""
     is_shown = True
     """Whether `.explain()` lists it."""
+    why: str | None = None
+    """For one that stands in for compiled code, why that is missing."""
 
     @abc.abstractmethod
     def __call__(self, journal: Any, operands: Sequence[Array]) -> Sequence[Array | float]:

@@ -27,6 +27,7 @@ _Binary: TypeAlias = "Callable[[Value, Operand], Value]"
 class Value:
     """An SSA value. Operators emit ops; `==` is identity, so compare with `hlo.eq`."""
 
+    _opaque_to_walks = True
     __slots__ = ("block", "dtype", "mlir", "op", "shape", "type")
     __array_ufunc__ = None  # A NumPy scalar on the left defers to our operators.
 
@@ -276,6 +277,7 @@ def symbols_of(x: Op | Block) -> frozenset[Symbol]:
 class Function:
     """A `func.func`, in a module that also holds all that it calls."""
 
+    _opaque_to_walks = True
     body: Block
     __call__: ClassVar[Callable[[Function, *tuple[Value, ...]], list[Value]]]
     """Copies the body into the function being built. Takes all arguments, captures too."""

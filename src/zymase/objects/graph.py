@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 import types
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
@@ -153,7 +154,8 @@ class Graph:
         if kind is Kind.HOST and isinstance(wanted, Kind) and Kind.ARRAY in wanted:
             node.obj._need_if_unknown()  # It may turn out to be an array.
         is_wanted = kind in wanted if isinstance(wanted, Kind) else wanted(obj)
-        may_thaw = self._results or (self._escapes and kind in Kind.TRACED | Kind.HOST)
+        is_stand_in = frozen and kind in Kind.TRACED | Kind.HOST
+        may_thaw = self._results or (is_stand_in and (self._escapes or node.in_library_object))
         if is_wanted and (not frozen or may_thaw):
             node.kind, node.has_identity = kind, kind in self._shared
             self.leaves.append(node)
@@ -191,7 +193,8 @@ class Graph:
         cls, items = type(node.obj), node.items(node.obj)
         static = fields_marked(cls, "Static") if cls.__module__ != "builtins" else frozenset()
         names = getattr(cls, "_fields", None) if static and issubclass(cls, tuple) else None
-        frozen = frozen or _holds_plain_arrays(cls)
+        is_library = not frozen and _holds_plain_arrays(cls)
+        is_passed, frozen = is_library and _is_sparse_argument(node), frozen or is_library
         found = dict(node.children)
         for key in _in_order(node.obj, items):
             if key not in found and self._scopes and self._is_table(node, key, items[key]):
@@ -199,7 +202,8 @@ class Graph:
             elif key not in found:
                 name = key.name if key.how != "item" else names and names[key.name]
                 is_held = type(node.container) is ReadOnly and not _is_mutable(items[key])
-                found[key] = self._visit(items[key], node, key, frozen or is_held or name in static)
+                is_frozen = (frozen and not (is_passed and name == "data")) or name in static
+                found[key] = self._visit(items[key], node, key, is_frozen or is_held)
         node.children = {key: found[key] for key in items}
         if self._scopes and issubclass(cls, dict | set) and node is not self.probed:
             instances = _instances(key.name for key in items)
@@ -341,6 +345,20 @@ def _is_mutable(obj: object) -> bool:
 
 def _holds_plain_arrays(cls: type) -> bool:
     return has_trait(cls.__module__, Trait.HOLDS_PLAIN_ARRAYS) and not issubclass(cls, tuple)
+
+
+def _is_sparse_argument(node: Node) -> bool:
+    """The entries of a sparse matrix are data if it is passed itself. In a model it is constant."""
+    sparse: Any = sys.modules.get("scipy.sparse._base")
+    if not (hasattr(sparse, "issparse") and sparse.issparse(node.obj)) or node.parent is None:
+        return False
+    holder: Node | None = node.parent
+    while holder is not None and type(holder.obj) is tuple:
+        holder = holder.parent
+    if holder is not None or (layout := node.obj.format) not in ("coo", "csc", "csr", "dia"):
+        return False
+    # Many of SciPy's routines would sort another one in place.
+    return layout in ("coo", "dia") or bool(copy.copy(node.obj).has_canonical_format)
 
 
 def _instances(keys: Iterable[object]) -> Iterator[Any]:

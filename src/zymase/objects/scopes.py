@@ -209,7 +209,7 @@ class Scopes:
         return new
 
     def has_followed(self, code: types.CodeType) -> bool:
-        return code in self._code or _is_rewritten(code)
+        return code in self._code or is_rewritten(code)
 
     def add_root(self) -> bool:
         """Add to `probed` a function that runs, and that the walk has not come to, if any."""
@@ -276,7 +276,7 @@ class Scopes:
         code = function.__code__
         keys = [Key("cell", name) for name in code.co_freevars]
         is_followed = self.is_users_function(function)
-        if is_installed(code.co_filename) and not _is_rewritten(code):
+        if is_installed(code.co_filename) and not is_rewritten(code):
             is_followed = code in self.reads.functions
             (self.reporting.add if is_followed else self.unfollowed.append)(function)
         if not is_followed and _is_fixed(function):
@@ -363,7 +363,7 @@ def _itself(x: object) -> object:
     return x
 
 
-def _is_rewritten(code: types.CodeType) -> bool:
+def is_rewritten(code: types.CodeType) -> bool:
     """The front end leaves its module of intrinsics as the last constant."""
     return bool(code.co_consts) and type(code.co_consts[-1]) is types.ModuleType
 

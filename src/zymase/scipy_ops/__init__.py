@@ -1,3 +1,3 @@
 """SciPy's functions on traced values. Each is registered on first use."""
 
-from zymase.scipy_ops import functions, special, stats
+from zymase.scipy_ops import functions, leaves, solvers, sparse, special, special_kernels, stats

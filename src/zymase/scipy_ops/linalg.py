@@ -18,8 +18,10 @@ from zymase.hlo.composites import matrices as mx
 from zymase.hlo.composites.exponential import exponential
 from zymase.hlo.composites.kernels import TRANSPOSES
 from zymase.numpy_ops.linalg.solves import checked_cholesky, fail_where, of_any_order
-from zymase.tracing import as_array, check, result_type, static, value_of, wrap
+from zymase.tracing import as_array, as_python_number, check, result_type, static, value_of, wrap
 from zymase.tracing.arrays.annotations import AnyArray, Axes, Operand
+from zymase.transforms.combinators import scan
+from zymase.transforms.vmap import vmap
 
 _STRUCTURES = {"gen": "general", "sym": "symmetric", "her": "hermitian", "pos": "positive definite"}
 
@@ -104,10 +106,48 @@ def solve_banded(
     (below, above), (ab, b) = static(l_and_u), _floats(check_finite, ab, b)
     if ab.ndim < 2 or ab.shape[-2] != below + above + 1:
         raise ValueError(f"l + u + 1 = {below + above + 1} diagonals do not fit {ab.shape}")
-    n = ab.shape[-1]
-    offsets = wrap(hlo.iota((n, n), 1) - hlo.iota((n, n), 0))
-    bands = (np.where(offsets == above - k, ab[..., k, None, :], 0) for k in range(ab.shape[-2]))
-    return np.linalg.solve(sum(bands), b)
+    if ab.ndim > 2 or b.ndim > 2:
+        columns = b[:, None] if b.ndim == 1 else b
+        stack = np.broadcast_shapes(ab.shape[:-2], columns.shape[:-2])
+        rows = (
+            np.broadcast_to(y, stack + y.shape[-2:]).reshape(-1, *y.shape[-2:])
+            for y in (ab, columns)
+        )
+        x = vmap(partial(_banded, below, above))(*rows)
+        return x.reshape(*stack, *(b.shape if b.ndim == 1 else b.shape[-2:]))
+    if b.shape[:1] != ab.shape[1:]:
+        raise ValueError("shapes of ab and b are not compatible.")
+    return _banded(below, above, ab, b.reshape(len(b), -1)).reshape(b.shape) if b.size else b
+
+
+def _banded(below: int, above: int, ab: Any, b: Any) -> Any:
+    """Gaussian elimination with row pivoting, on a window that slides down the diagonal."""
+    n, width = len(b), below + above + 1
+    offsets = np.arange(width)
+    columns = wrap(hlo.iota((n + below + 1, 1), 0)) - below + offsets
+    is_there = (columns >= 0) & (columns < n) & (columns[:, below, None] < n)
+    band = np.where(is_there, ab[width - 1 - offsets, np.clip(columns, 0, n - 1)], 0)
+    rows = np.concatenate([band, np.pad(b, ((0, below + 1), (0, 0)))], 1)
+    first = [
+        np.concatenate([np.roll(rows[i, :width], i - below), rows[i, width:]])
+        for i in range(below + 1)
+    ]
+
+    def eliminate(window: Any, entering: Any) -> tuple[Any, Any]:
+        best = np.argmax(np.abs(window[:, 0]))
+        pivot = window[best]
+        rest = np.where(np.arange(1, below + 1)[:, None] == best, window[0], window[1:])
+        rest = rest - rest[:, :1] / pivot[0] * pivot
+        moved = np.concatenate([rest[:, 1:width], np.zeros_like(rest[:, :1]), rest[:, width:]], 1)
+        return np.concatenate([moved, entering[None]]), pivot
+
+    def substitute(later: Any, row: Any) -> tuple[Any, Any]:
+        x = (row[width:] - np.sum(row[1:width, None] * later, 0)) / row[0]
+        return np.concatenate([x[None], later])[:-1].copy(), x
+
+    _, upper = scan(eliminate, np.stack(first), rows[below + 1 :])
+    fail_where(value_of(upper[:, 0] == 0), "singular matrix")
+    return scan(substitute, np.zeros_like(b, shape=(width - 1, b.shape[1])), upper, reverse=True)[1]
 
 
 @of_any_order
@@ -279,7 +319,12 @@ def norm(
     check_finite: bool = True,
 ) -> Any:
     _floats(check_finite, a)
-    return np.linalg.norm(as_array(a), ord, axis, keepdims)
+    a, found = as_array(a), np.linalg.norm(as_array(a), ord, axis, keepdims)
+    by_blas = a.size and a.dtype.char in "fdFD" and axis is None and not static(keepdims)
+    is_number = by_blas and static(ord) in (
+        [None, 2] if a.ndim == 1 else [1, np.inf] * (a.ndim == 2)
+    )
+    return as_python_number(found) if is_number else found
 
 
 def block_diag(*arrs: Operand) -> Any:

@@ -119,7 +119,7 @@ def _run_implementation(
         if numbers and all(type(x) is HostNumber or x._contents() is not None for x in found):
             pinned = functools.partial(replace_stand_ins, replace=_pin_number)
             return dispatch(function, pinned(args), pinned(dict(kwargs)))
-        if has_trait(name_of(function), Trait.TRACED):
+        if has_trait(name := name_of(function), Trait.TRACED) and not name.startswith("scipy."):
             return function(*args, **kwargs)
         for x in (x for x in found if isinstance(x, TracedArray) and not x.shape):
             with contextlib.suppress(TraceError):

@@ -23,6 +23,9 @@ class Route:
     """Takes the calls that have a traced argument."""
     calls_back: bool = False
     """The function runs the user's code, so the implementation takes all of its calls."""
+    port: Function | None = None
+    """Is traced in the place of a library's source. Unlike an implementation, it also gets the
+    calls whose traced values are inside objects and closures, and any error makes a host call."""
     replacement: Function | None = None
     """Takes every call, before the dispatcher sees it."""
     fold: Function | None = None

@@ -21,6 +21,8 @@ def _real_function(function: Function, pole: type[Exception] | None = None) -> F
     """A function of floats. With `pole`, it raises where Python does not give NaN or infinity."""
 
     def traced(*args: Numeric) -> Any:
+        if function in (np.isnan, np.isinf, np.isfinite) and isinstance(args[0], int):
+            return function is np.isfinite
         floats = [np.float64(x) if type(x := scalar(arg, float)) is float else x for arg in args]
         result = function(*floats)
         if pole is not None:

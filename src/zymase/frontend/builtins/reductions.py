@@ -305,6 +305,10 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     return start + np.sum(items, axis=0, dtype=tracing.result_type(items, start))
 
 
+def _prod(items: Any, /, *, start: Any = 1) -> Any:
+    return start * np.prod(items) if _is_vector(items) else math.prod(items, start=start)
+
+
 def _fsum(items: Any, /) -> Any:
     if _is_vector(items):
         return scalar(np.sum(items, dtype=float), float)
@@ -373,7 +377,7 @@ def _index(items: Sequence[object], item: object, /, *bounds: int) -> Any:
 
 register(len, fold=_Length)
 register(next, fold=_First)
-register(math.prod, fold=_Product)
+register(math.prod, fold=_Product, replacement=_prod)
 register(sum, fold=_Sum, replacement=_sum)
 register(math.fsum, fold=_ExactSum, replacement=_fsum)
 register(any, fold=partial(_Quantifier, True), replacement=partial(_quantified, any, np.any))

@@ -106,6 +106,15 @@ def callback(
     return emit("custom_call", operands, types, attrs, host=function).results
 
 
+def host_kernel(
+    kernel: object, operands: Sequence[Value], types: Sequence[TensorType]
+) -> list[Value]:
+    """A callback to a `NumpyKernel`. It has no effect, so passes may drop, merge and repeat it."""
+    return emit(
+        "custom_call", operands, types, {"call_target_name": CALLBACK[1:]}, host=kernel
+    ).results
+
+
 def row_major(rank: int) -> Shape:
     """NumPy's layout, as a custom call states it: the axes from minor to major."""
     return tuple(reversed(range(rank)))

@@ -94,6 +94,8 @@ class Planner:
         if not self.will_run:
             return plan
         knowledge = self.package_calls.on_host(plan.host, error)
+        if knowledge == plan.host == calls.knowledge:
+            knowledge = frontend.without_libraries(calls, error)
         if knowledge != plan.host:
             return Plan(unrolled=self.first.unrolled, host=knowledge)
         # What follows a trap is traced without the trap's path, which may be the error's cause.

@@ -132,6 +132,7 @@ def record(
                     recording.observing_attributes(transaction),
                     frontend.converting(plan.converted | frontend.called_unseen(call.graph)),
                     frontend.intercepting(),
+                    frontend.tripwires(frontend.ported_methods(), frontend.tripped),
                     refusing_unseen_changes(call, transaction) as written_by_libraries,
                     recording.reader.recording(call.graph, call.scopes, frontend.tripped),
                 ):

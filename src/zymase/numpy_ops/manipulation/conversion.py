@@ -65,6 +65,7 @@ def array(
     source = as_array(object) if is_array else new_array(value_of(object, dtype))
     letter = order_letter(order)
     fits = source.dtype == dtype and (letter in "AK" or source.flags[letter])
+    copy = None if getattr(copy, "name", None) == "IF_NEEDED" else copy  # `np._CopyMode`
     if copy is not None and not copy and not (is_array and fits):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     if copy or not fits:

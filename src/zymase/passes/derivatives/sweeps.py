@@ -37,6 +37,8 @@ def no_rule(op: Op, advice: str = "") -> UnsupportedError:
     what += f" {op.kind}" if op.kind != op.name else ""
     if op.kind == hlo.CALLBACK:
         what = f"{getattr(op.host, 'name', 'a callback or a random draw')} runs on the host, and"
+        if why := getattr(op.host, "why", None):
+            advice = f"{advice}\nWhy it is not compiled: {why}"
     return located(UnsupportedError(f"{what} has no derivative rule. {advice}"), op.line)
 
 

@@ -24,7 +24,7 @@ import numpy as np
 from zymase import hlo
 from zymase.errors import offset_in
 from zymase.hlo import DType, Value
-from zymase.libraries import is_users_code
+from zymase.libraries import is_traced_file
 from zymase.objects import PYTHON_NUMBERS
 from zymase.tracing.arrays.methods import COMPARISONS, Method, call, stand_ins
 from zymase.tracing.arrays.operands import cast, value_of, wrap
@@ -155,19 +155,21 @@ class MixedScalar(TracedScalar):
         frame = sys._getframe(1)
         code = frame.f_code
         is_asked = dis.opname[code.co_code[offset_in(frame)]] in ("MATCH_CLASS", "LOAD_ATTR")
-        if is_asked and (is_users_code(code.co_filename) or code.co_filename == functools.__file__):
+        if is_asked and (
+            is_traced_file(code.co_filename) or code.co_filename == functools.__file__
+        ):
             return per_variant(operator.attrgetter("__class__"), self)
         return PYTHON_TYPES[self.dtype.kind] if self._weak else self.dtype.type
 
     @property
     def dtype(self) -> Any:
-        if is_users_code(sys._getframe(1).f_code.co_filename):
+        if is_traced_file(sys._getframe(1).f_code.co_filename):
             return per_variant(operator.attrgetter("dtype"), self)
         return self._dtype
 
     @property
     def itemsize(self) -> Any:
-        if is_users_code(sys._getframe(1).f_code.co_filename):
+        if is_traced_file(sys._getframe(1).f_code.co_filename):
             return per_variant(operator.attrgetter("itemsize"), self)
         return self._dtype.itemsize
 

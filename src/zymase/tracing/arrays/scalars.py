@@ -16,7 +16,7 @@ import numpy as np
 from zymase import hlo
 from zymase.errors import TraceError, located, user_line
 from zymase.hlo import DType, Value
-from zymase.libraries import is_users_code
+from zymase.libraries import is_traced_file
 from zymase.objects import PYTHON_NUMBERS, Kind
 from zymase.tracing.arrays import exact
 from zymase.tracing.arrays.annotations import AnyArray
@@ -171,7 +171,7 @@ def _hide_from_handlers(name: str, error: type[Exception], message: str) -> None
 
     def get(self: TracedScalar) -> Any:
         if self._weak and Handlers.current().enclosing:
-            is_asked = is_users_code(sys._getframe(1).f_code.co_filename)
+            is_asked = is_traced_file(sys._getframe(1).f_code.co_filename)
             if is_asked and issubclass(error, Handlers.current().caught()):
                 raise error(f"'{self.__class__.__name__}' object {message}")
         return member.__get__(self)

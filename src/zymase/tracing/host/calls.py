@@ -72,6 +72,7 @@ def call(
     is_pure: bool = False,
     is_sink: bool = False,
     is_removable: bool = False,
+    is_expected: bool = False,
     why: str | None = None,
 ) -> Any:
     """Have Python make this call when the program gets here. Returns what stands for its result.
@@ -83,6 +84,7 @@ def call(
         is_pure: whether it has no effect, provided that no argument is an object that can change.
         is_sink: whether it only shows its arguments, as `print` does.
         is_removable: whether it may be left out if nothing uses its result.
+        is_expected: whether it runs on the host by design, and so deserves no warning.
         why: for a call that stands in for compiled code, why that is missing and what to do.
     """
     trace, calls = active_trace(), HostCalls.current()
@@ -108,7 +110,8 @@ def call(
     varies = freezer.takes_data or any(True for _ in made_in_region)
     if origin.key[1] >= Level.DISCRETE and varies and RolledLoops.current().open:
         raise located(TraceError(f"it needs the result of {name}, which changes"))
-    if freezer.takes_data and not is_sink and not is_removable and returns is not str:
+    is_quiet = is_sink or is_removable or returns is str or (is_expected and not calls.is_strict)
+    if freezer.takes_data and not is_quiet:
         origin.on_first_use = functools.partial(_report, origin, why, calls.is_strict)
 
     if (handled := _being_handled()) is not None or freezer.writes:
@@ -133,7 +136,7 @@ def call(
     calls.has_effects |= not site.may_be_pure or method is not None
     site.expected = _expectation(origin, site, returns)
     site.is_removable = is_removable and site.expected == Expectation(None)
-    site.is_shown = not is_removable
+    site.is_shown, site.why = not is_removable, why
     calls.assumed[origin.key] = site.expected
     if site.expected is None:
         origin.use()

@@ -13,7 +13,7 @@ from zymase import hlo
 from zymase.errors import Error, line_of, located
 from zymase.hlo import Array
 from zymase.hlo.abi import HostCall
-from zymase.libraries import is_library_file
+from zymase.libraries import is_traced_file
 from zymase.tracing.checks import Handlers, uncatchable
 from zymase.tracing.diagnosis import explained
 from zymase.tracing.host.arguments import Freezer
@@ -37,7 +37,7 @@ def is_the_programs_own(error: BaseException, is_branch: bool = False) -> bool:
         return False
     code = last.tb_frame.f_code
     raises = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    return raises and not is_library_file(code.co_filename)
+    return raises and is_traced_file(code.co_filename)
 
 
 def raise_at_run_time(

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from zymase.errors import SourceLine, TraceError, offset_in
 from zymase.hlo import Value
 from zymase.libraries import is_library_file
+from zymase.objects.scopes import is_rewritten
 from zymase.tracing.host.results import Expectation, Fixed, Level, Parts, Raised
 from zymase.tracing.retrace import Retrace, RolledLoops
 from zymase.tracing.trace import Buffer, TraceLocal, Work
@@ -21,6 +22,8 @@ Stack = Hashable
 """The user's frames at a host call. They are the same in every trace of a function."""
 Key = tuple[Stack, Level, int | None]
 """With the count of earlier calls from that stack. None stands for the one that was seen last."""
+Site = tuple[str, SourceLine | None]
+"""The name of a function, and the user's line that calls it."""
 _MOST_GUESSES = 8
 _SMALL = 2**16
 _CAPTURE = "zymase.jitting.capture"
@@ -38,12 +41,10 @@ class Knowledge:
     """The ids of the caller's lists that the function appends to."""
     in_trace: frozenset[int] = frozenset()
     """Those among them that it uses in other ways too, and that must be traced after all."""
-    untraceable: frozenset[tuple[str, SourceLine | None]] = frozenset()
-    """The calls of libraries' functions whose source we have tried to trace, in vain."""
-    packages_on_host: Mapping[tuple[str, SourceLine | None], str] = dataclasses.field(
-        default_factory=dict
-    )
-    """Likewise for installed packages, whose calls may have effects. Each has its reason."""
+    untraceable: Mapping[Site, str] = dataclasses.field(default_factory=dict)
+    """The calls of libraries' functions that we have tried to trace in vain, and why."""
+    packages_on_host: Mapping[Site, str] = dataclasses.field(default_factory=dict)
+    """Likewise for installed packages, whose calls may have effects."""
     conceded: Mapping[Hashable, str] = dataclasses.field(default_factory=dict)
     """The decisions that Python makes as a last resort, each with the error that it avoids."""
     exact: Mapping[Hashable, str] = dataclasses.field(default_factory=dict)
@@ -131,6 +132,9 @@ class HostCalls(TraceLocal):
         """Whether the trace took a path that only the run can confirm."""
         self.emitted = self._confirmed_size = 0
         self.has_objects = False
+        self.library_depth = 0
+        """Above 0 while a library's source is traced. No pure call in there goes to the host."""
+        self.library_sites: set[Site] = set()
         self.results: dict[Value, Origin] = {}
         """The numbers and arrays that host calls have given."""
         self.appended: weakref.WeakSet[Buffer] = weakref.WeakSet()
@@ -186,14 +190,17 @@ class HostCalls(TraceLocal):
 
 
 def stack_here(name: str) -> Stack:
-    return name, *((f.f_code.co_filename, f.f_lineno, offset_in(f)) for f in users_frames())
+    frames = users_frames(with_rewritten=True)
+    return name, *((f.f_code.co_filename, f.f_lineno, offset_in(f)) for f in frames)
 
 
-def users_frames() -> list[FrameType]:
+def users_frames(with_rewritten: bool = False) -> list[FrameType]:
     """Those inside the call that is being traced, the innermost first."""
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_globals.get("__package__") != _CAPTURE:
-        frames += [] if is_library_file(frame.f_code.co_filename) else [frame]
+        code = frame.f_code
+        if not is_library_file(code.co_filename) or (with_rewritten and is_rewritten(code)):
+            frames.append(frame)
         frame = frame.f_back
     return frames

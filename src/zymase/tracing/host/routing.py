@@ -83,6 +83,8 @@ def in_place_of_compiling(
     refusal = refusal or UnsupportedError(
         f"{name_of(function)} cannot take traced values: {reason}"
     )
+    if HostCalls.current().library_depth:
+        raise refusal
     unknown = list(filter(is_unknown, stand_ins((*args, *kwargs.values()))))
     if RolledLoops.current().open and unknown and all(map(is_weak, unknown)):
         raise refusal  # In Python, the loop would have real numbers.
@@ -94,7 +96,7 @@ def in_place_of_compiling(
             calls.retrace(knowledge)
     if calls.is_strict and (unknown or not any(objects_in((*args, *kwargs.values())))):
         raise located(refusal)
-    why = str(refusal).partition("\n  at ")[0].rpartition("cannot take traced values: ")[2]
+    why = str(refusal).partition("\n  at ")[0].split("cannot take traced values: ", 1)[-1]
     may_draw = home_of(function).startswith("scipy.")
     return call(function, args, kwargs, is_pure=not may_draw, why=why)
 
@@ -121,6 +123,8 @@ def attempt(
 ) -> Any:
     """`trace()`, which runs a library's function on stand-ins. If that fails in it, a host call."""
     calls, name = HostCalls.current(), name_of(function)
+    if calls.library_depth:
+        return trace()
     if (site := (name, user_line())) in calls.knowledge.untraceable:
         return in_place_of_compiling(function, args, kwargs)
     try:
@@ -131,7 +135,7 @@ def attempt(
         has_live = is_refused or any(map(needs_the_run, (*args, *kwargs.values())))
         if not has_live or (is_users_fault and not isinstance(error, SystemError)):
             raise
-    calls.retrace(calls.knowledge.replace(untraceable=calls.knowledge.untraceable | {site}))
+    calls.retrace(calls.knowledge.replace(untraceable={**calls.knowledge.untraceable, site: ""}))
 
 
 def objects_in(items: Iterable[object]) -> Iterator[bool]:

@@ -1,0 +1,161 @@
+"""`scipy.sparse.linalg`'s solvers. SciPy's code is the kernel, and also solves the adjoint."""
+
+import functools
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from zymase.hlo import Array
+from zymase.scipy_ops.kernels import System, kernel, solution
+from zymase.scipy_ops.ports import Function, needs, original, port, unless
+from zymase.scipy_ops.sparse.arithmetic import times_dense
+from zymase.scipy_ops.sparse.entries import (
+    Triplets,
+    assembled,
+    holding,
+    is_sparse,
+    is_traced,
+    triplets,
+)
+from zymase.tracing import as_array, host, result_type, static, untraced
+from zymase.transforms.derivatives import stop_gradient
+
+
+def _compressed(matrix: Any, dtype: Any) -> Any:
+    """Sorted, in the format CSC."""
+    needs(is_sparse(matrix) and matrix.shape[0] == matrix.shape[1], "a square sparse matrix")
+    with untraced():
+        like = original("sparse", "csc_array")(matrix.shape)
+        if not is_traced(matrix):
+            (like := type(like)(matrix, dtype=dtype, copy=True)).sum_duplicates()
+            return like
+    rows, columns, values = triplets(matrix)
+    return assembled(like, rows, columns, values.astype(dtype))
+
+
+def _system(name: str, solve: Function, matrix: Any = None, is_transposed: bool = False) -> System:
+    """`solve(is_transposed, b, *entries)` runs in the kernel. A constant matrix has no entries."""
+
+    def apply(entries: tuple[Any, ...], x: Any) -> Any:
+        if not entries:
+            return np.zeros_like(x)
+        columns = np.repeat(np.arange(matrix.shape[1]), np.diff(matrix.indptr))
+        places = (columns, matrix.indices) if is_transposed else (matrix.indices, columns)
+        return times_dense(Triplets(places[0], places[1], entries[0]), matrix.shape[0], x)
+
+    def run(entries: tuple[Any, ...], b: Any) -> Any:
+        return kernel(name, functools.partial(solve, is_transposed), [b], b, *entries)[0]
+
+    return System(apply, run, lambda: _system(name, solve, matrix, not is_transposed))
+
+
+def _split(matrix: Any) -> tuple[Any, tuple[Any, ...]]:
+    """A plain matrix for the kernel to keep, and the traced entries that it lacks."""
+    return (holding(matrix, np.zeros(0)), (matrix.data,)) if is_traced(matrix) else (matrix, ())
+
+
+class _Factors:
+    """Keeps the latest factorisation, for the adjoint and for further right-hand sides."""
+
+    def __init__(self, pattern: Any, is_strict: bool, options: dict[str, Any]) -> None:
+        self._pattern, self._is_strict, self._options = pattern, is_strict, options
+        self._latest: tuple[tuple[Array, ...], Any] | None = None
+
+    def __call__(self, is_transposed: bool, b: Array, *entries: Array) -> Any:
+        linalg, latest = sys.modules["scipy.sparse.linalg"], self._latest
+        if latest is None or not all(map(np.array_equal, latest[0], entries)):
+            latest = self._latest = None  # So that two never take up memory at once.
+            matrix = holding(self._pattern, *entries) if entries else self._pattern
+            try:
+                latest = self._latest = entries, linalg.splu(matrix, **self._options)
+            except RuntimeError:
+                if self._is_strict:
+                    raise
+                warnings.warn("Matrix is exactly singular", linalg.MatrixRankWarning, 1)
+                return np.full_like(b, np.nan)
+        return latest[1].solve(b, "T" if is_transposed else "N")
+
+
+def _solved(system: System, entries: tuple[Any, ...], b: Any, dtype: Any, trans: str = "N") -> Any:
+    b = as_array(b).astype(dtype, casting="safe")
+    if (trans := static(trans)) == "H":
+        return solution(system.transposed, entries, b.conj()).conj()
+    return solution({"N": system, "T": system.transposed}[trans], entries, b)
+
+
+class TracedLU:
+    """What `splu` gives for a traced matrix."""
+
+    def __init__(self, matrix: Any, dtype: Any, is_strict: bool, **options: Any) -> None:
+        pattern, self._entries = _split(_compressed(matrix, dtype))
+        self.shape, self._dtype = pattern.shape, dtype
+        factors = _Factors(pattern, is_strict, static(options))
+        self._system = _system("scipy.sparse.linalg.splu", factors, pattern)
+
+    def solve(self, rhs: Any, trans: str = "N") -> Any:
+        if as_array(rhs).shape[:1] != self.shape[:1]:
+            raise ValueError("b is of incompatible size")
+        return _solved(self._system, self._entries, rhs, self._dtype, trans)
+
+
+def _float_type(*operands: Any) -> Any:
+    return result_type(*(np.zeros(0, x.dtype) for x in operands), np.float32(0))
+
+
+@port("sparse.linalg", "spsolve")
+def _spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Any:
+    needs(not is_sparse(b), "a dense right-hand side")
+    b = as_array(b)
+    b = b.ravel() if b.shape[1:] == (1,) else b
+    return TracedLU(A, _float_type(A, b), False, permc_spec=permc_spec).solve(b)
+
+
+@port("sparse.linalg", "splu")
+def _splu(A: Any, permc_spec: str | None = None, **options: Any) -> TracedLU:
+    return TracedLU(A, _float_type(A), True, permc_spec=permc_spec, **options)
+
+
+@port("sparse.linalg", "factorized")
+def _factorized(A: Any) -> Function:
+    return _splu(A).solve
+
+
+@port("sparse.linalg", "SuperLU.solve")
+def _solve_with_factors(factors: Any, rhs: Any, trans: str = "N") -> Any:
+    def solve(is_transposed: bool, b: Array) -> Any:
+        return factors.solve(b, "T" if is_transposed else "N")
+
+    needs(as_array(rhs).shape[0] == factors.shape[0], "shapes that fit")
+    dtype = factors.solve(np.zeros(factors.shape[0], bool)).dtype
+    return _solved(_system("scipy.sparse.linalg.SuperLU.solve", solve), (), rhs, dtype, trans)
+
+
+def _iterated(name: str, A: Any, b: Any, x0: Any = None, **options: Any) -> tuple[Any, int]:
+    """It starts from zero, whatever `x0` is."""
+    method, b = original("sparse.linalg", name), as_array(b)
+    needs(options.get("callback") is None, "no callback")
+    needs(not host.holds_live_value(options.get("M")), "a constant preconditioner")
+    b, options = b.reshape(A.shape[0]).astype(dtype := _float_type(A, b)), static(options)
+    pattern, entries = _split(_compressed(A, dtype))
+
+    def solve(is_transposed: bool, rhs: Array, *values: Array) -> Any:
+        matrix = holding(pattern, *values) if values else pattern
+        if not is_transposed:
+            return method(matrix, rhs, **options)[0]
+        x, failure = method(matrix.T, rhs, **{**options, "atol": 0})
+        if failure:
+            raise RuntimeError(f"{name} did not converge for the derivative. Raise its maxiter.")
+        return x
+
+    system = _system(f"scipy.sparse.linalg.{name}", solve, pattern)
+    x = solution(system, entries, b)
+    residual = stop_gradient(A @ x - b)
+    allowed = np.maximum(options.get("rtol", 1e-5) * np.linalg.norm(b), options.get("atol", 0))
+    unless(~(np.linalg.norm(residual) <= 2 * allowed), f"{name} did not converge")
+    return x, 0
+
+
+for _name in "bicgstab", "cg", "cgs", "gcrotmk", "gmres", "lgmres":
+    port("sparse.linalg", _name)(functools.partial(_iterated, _name))
