@@ -2,6 +2,7 @@
 
 import gc
 import time
+import warnings
 from functools import partial
 
 import jax
@@ -73,7 +74,8 @@ def _batches(device: str) -> None:
 
     exact, totals = zy.jit(_our_step, dynamic=False), np.zeros(2)
     for x in batches[:: _BATCHES // _SAMPLE]:
-        turns = [[_timed(ours, x, f)[1] for f in (step, exact)] for _ in range(4)]
+        with warnings.catch_warnings(action="ignore"):  # `exact` is traced for each shape.
+            turns = [[_timed(ours, x, f)[1] for f in (step, exact)] for _ in range(4)]
         totals += np.median(turns[1:], axis=0)
     tables.print_header("Once compiled", "Padded, s", "Exact, s", "Ratio")
     cells = *(f"{total:.2f}" for total in totals), f"{totals[0] / totals[1]:.2f}x"

@@ -360,7 +360,7 @@ def test_a_captured_archive(tmp_path):
 
 def test_errors_of_pythons_that_tracing_caused_are_explained():
     def write(x):
-        scipy.sparse.eye(3).toarray()[0, 0] = x[0]
+        scipy.sparse.eye(3).data[0, 0] = x[0]
 
     with pytest.raises(zy.TraceError, match=r"(?s)did not see being made.*= x\[0\]"):
         zy.jit(write)(X)

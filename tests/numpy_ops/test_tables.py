@@ -4,6 +4,7 @@ import pytest
 from support.numpy_cases import check_derivatives, check_errors, check_values, tables
 
 from zymase import tracing
+from zymase.scipy_ops import special_kernels
 from zymase.tracing.registry import routes
 
 # Their values depend on which instructions XLA picks, so they always run as users run them.
@@ -65,4 +66,6 @@ def test_every_implementation_has_a_case():
     names = (tracing.name_of(f) for f in implemented if f not in tested)
     # Distributions register as they are used, and `test_distributions.py` has their cases.
     untested = sorted(name for name in names if not name.startswith("scipy.stats."))
+    by_kernel = special_kernels.PARTIALS | special_kernels.EQUALS | special_kernels.INVERSES
+    untested = [name for name in untested if name not in by_kernel]  # See `test_leaves.py`.
     assert not untested, " ".join(untested)

@@ -168,6 +168,19 @@ def test_special_functions(names):
     compiles(lambda u: [np.log(getattr(special, n)(*SPECIAL[n], u / 2) + 1j) for n in names], U)
 
 
+@pytest.mark.slow
+def test_special_functions_of_further_arguments():
+    def f(u):
+        counts = stats.binom(7, u[0]), stats.nbinom(u[2], u[0])
+        return (
+            [special.ellipkinc(u, 0.3), special.ellipeinc(u, 0.3), special.wofz(u + 1j)],
+            [special.ndtri_exp(-u), special.eval_gegenbauer(3, 0.4, u / 2)],
+            [(each.pmf(2), each.cdf(2), each.sf(2)) for each in counts],
+        )
+
+    compiles(f, U)
+
+
 def test_special_functions_to_second_order():
     x = 1.3  # Bessel's equation.
     found = zy.hessian(lambda x: special.jv(2, x))(x)

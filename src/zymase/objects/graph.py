@@ -52,9 +52,9 @@ class Node:
 
     @property
     def in_library_object(self) -> bool:
-        parent = self.parent if self.frozen else None
+        parent = self.parent
         return parent is not None and (
-            _holds_plain_arrays(type(parent.obj)) or parent.in_library_object
+            _holds_plain_arrays(type(parent.obj)) or (parent.frozen and parent.in_library_object)
         )
 
     def items(self, obj: object) -> Items:

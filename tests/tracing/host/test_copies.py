@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from scipy.optimize import brentq, minimize
+from scipy.optimize import bisect, minimize
 from support.agreement import agrees, assert_same
 
 import zymase as zy
@@ -43,7 +43,7 @@ class Problem:
 
 def test_a_method_changes_its_object():
     def f(x, problem):
-        brentq(problem.residual, 0, 9, args=(x[0],))
+        bisect(problem.residual, 0, 9, args=(x[0],))
         return np.zeros(problem.size) + problem.count
 
     agrees(f, *[(x, Problem()) for (x,) in CALLS])
@@ -68,9 +68,9 @@ def counted(v, target):
 
 
 def test_a_global_may_change_on_the_host_unless_the_compiled_code_reads_it():
-    agrees(lambda x: brentq(counted, 0, 9, args=(x[0],)), *CALLS)
+    agrees(lambda x: bisect(counted, 0, 9, args=(x[0],)), *CALLS)
     with pytest.raises(zy.TraceError, match="changes `evaluations`"):
-        zy.jit(lambda x: (brentq(counted, 0, 9, args=(x[0],)), evaluations))(X)
+        zy.jit(lambda x: (bisect(counted, 0, 9, args=(x[0],)), evaluations))(X)
 
 
 @pytest.mark.parametrize("make", [lambda: np.zeros(1), lambda: [0.0]])

@@ -18,25 +18,25 @@ import zymase as zy
 
 pytestmark = [pytest.mark.quick_code, pytest.mark.filterwarnings("ignore::zymase.HostCallWarning")]
 X = np.array([1.5, -2.0, 3.25])
-SPLINE = scipy.interpolate.CubicSpline([-4, 0, 1, 4], [1, 0, 2, 1])
+SPLINE = scipy.interpolate.UnivariateSpline([-4, 0, 1, 4], [1, 0, 2, 1])
 
 
 def in_a_loop(x):
     while x.sum() < 100:
         print("step")
-        x = x + 10 * scipy.signal.medfilt(abs(x), 3)
+        x = x + 10 * scipy.signal.medfilt2d(abs(x)[None], (1, 3))[0]
     return x
 
 
 CALLS = {
-    "array": lambda x: scipy.signal.medfilt(x * 2, 3) + 1,
+    "array": lambda x: scipy.signal.medfilt2d(x[None] * 2, (1, 3))[0] + 1,
     "shapes": lambda x: np.unique(np.sign(x)) * 2,
     "tuple": lambda x: (lambda values, counts: values @ counts)(
         *np.unique(x > 0, return_counts=True)
     ),
     "constant object": lambda x: SPLINE(x) * x,
-    "new object": lambda x: scipy.interpolate.interp1d([0, 1, 2], x)(0.5) * x,
-    "closure": lambda x: scipy.optimize.brentq(lambda t: t * t - abs(x[0]), 0, 9) * x,
+    "new object": lambda x: scipy.interpolate.UnivariateSpline([0, 1, 2], x, k=1)(0.5) * x,
+    "closure": lambda x: scipy.optimize.golden(lambda t: (t - x[0]) ** 2) * x,
     "attribute": lambda x: scipy.optimize.minimize_scalar(lambda t: (t - x[0]) ** 2).x.round(5),
     "bytes": lambda x: x * (zlib.crc32(x.tobytes()) % 7),
     "number": lambda x: math.factorial(int(abs(x[2]))) + x,
@@ -55,7 +55,7 @@ def test_the_result_is_the_librarys(name):
 
 def test_one_warning_names_the_call_and_explain_lists_it():
     f = zy.jit(CALLS["array"])
-    with pytest.warns(zy.HostCallWarning, match="scipy.signal.medfilt") as caught:
+    with pytest.warns(zy.HostCallWarning, match="scipy.signal.medfilt2d") as caught:
         f(X), f(X), f(np.ones(5))
     assert [w.filename for w in caught] == [__file__]
     assert "Host calls: 1 scipy.signal.medfilt" in f.explain()
@@ -80,8 +80,8 @@ def test_a_derivative_through_it_is_an_error_that_names_it(name, transform):
 
 
 def test_a_derivative_beside_it_is_right():
-    slope = zy.grad(lambda w, x: np.sum(w * scipy.signal.medfilt(x, 3)))(X, X)
-    assert_same(slope, scipy.signal.medfilt(X, 3))
+    slope = zy.grad(lambda w, x: np.sum(w * CALLS["array"](x)))(X, X)
+    assert_same(slope, CALLS["array"](X))
 
 
 def test_results_that_differ_from_step_to_step():

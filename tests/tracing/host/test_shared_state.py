@@ -20,7 +20,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from scipy.cluster.vq import kmeans2
-from scipy.optimize import brentq
+from scipy.optimize import bisect
 from support.agreement import agrees, assert_same
 
 import zymase as zy
@@ -114,7 +114,7 @@ def the_host_sees_what_the_trace_wrote(wrap, _):
         for k in 1.0, 2.0:
             settings["target"] += k
             weights[0] = x[1]
-            found += [brentq(residual, -50, 50 + x[0]), next(steps)]
+            found += [bisect(residual, -50, 50 + x[0]), next(steps)]
         return found
 
     return thrice(wrap(f)), settings, weights
@@ -271,7 +271,7 @@ def test_an_array_that_is_appended_and_returned():
 def test_a_handler_gets_the_librarys_own_message():
     def f(x):
         try:
-            return brentq(lambda v: v - x[0], 0, 9)
+            return bisect(lambda v: v - x[0], 0, 9)
         except ValueError as error:
             return str(error)
 

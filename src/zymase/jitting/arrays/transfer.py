@@ -44,7 +44,10 @@ def copied(obj: object, move: Callable[[Any, str], object]) -> Any:
             return copy.deepcopy(x) if isinstance(x, np.random.Generator) else x
         return move(foreign_contents(x) if is_foreign(x) else x, path)
 
-    return graph.rebuild([copy_of(leaf.obj, leaf.path) for leaf in graph.leaves])
+    # SciPy itself could do nothing with a sparse matrix whose entries are on a device.
+    return graph.rebuild(
+        [n.obj if n.in_library_object else copy_of(n.obj, n.path) for n in graph.leaves]
+    )
 
 
 def placed(x: object, place: Place) -> DeviceArray:

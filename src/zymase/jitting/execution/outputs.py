@@ -111,7 +111,9 @@ class Outputs:
         passed = not call.arguments.isdisjoint(placed)
 
         def is_on_device(leaf: Node) -> bool:
-            is_plain = leaf.frozen and not isinstance(leaf.obj, TracedArray)
+            is_plain = leaf.in_library_object or (
+                leaf.frozen and not isinstance(leaf.obj, TracedArray)
+            )
             return not is_plain and (passed or (bool(placed) and leaf not in returned))
 
         self._numbers: list[Value] = []

@@ -25,8 +25,8 @@ def _shifted(x: Any, start: Sequence[int], window: Sequence[int]) -> Any:
 
 def _correlated(x: Any, weights: Any) -> Any:
     """At the places where the weights lie wholly inside `x`."""
-    x, weights = (as_array(y).astype(result_type(x, weights)) for y in (x, weights))
     contents = known(weights)
+    x, weights = (as_array(y).astype(result_type(x, weights)) for y in (x, weights))
     taps = np.argwhere(np.ones(weights.shape) if contents is None else contents).tolist()
     if 0 < len(taps) <= _MOST_TERMS:
         return sum(weights[tuple(tap)] * _shifted(x, tap, weights.shape) for tap in taps)

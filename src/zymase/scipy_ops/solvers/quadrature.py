@@ -8,7 +8,7 @@ import numpy as np
 from zymase.scipy_ops.ports import Function, needs, port, rewritten, unless
 from zymase.scipy_ops.solvers import probes
 from zymase.scipy_ops.solvers.on_host import with_arguments
-from zymase.tracing import as_array, as_python_number, dtype_of, static
+from zymase.tracing import as_array, as_python_number, dtype_of, is_traced, static
 from zymase.transforms.derivatives import stop_gradient
 from zymase.transforms.vmap import vmap
 
@@ -60,7 +60,7 @@ def _adaptive(estimates: Function, limit: int, absolute: Any, relative: Any) -> 
 
 def _substituted(f: Function, a: Any, b: Any) -> Function:
     """The integrand on [0, 1]. Nodes crowd at the ends, which smooths a singularity there."""
-    a, b = as_array(a).astype(float), as_array(b).astype(float)
+    a, b = (as_array(x).astype(float) if is_traced(x) else np.float64(x) for x in (a, b))
     sign, low, high = np.where(a <= b, 1, -1), np.where(a <= b, a, b), np.where(a <= b, b, a)
     has_low, has_high = np.isfinite(low), np.isfinite(high)
     start, stop = np.where(has_low, low, 0), np.where(has_high, high, 0)

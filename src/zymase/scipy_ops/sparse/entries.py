@@ -128,7 +128,7 @@ class Numbering:
         else:
             values = as_array(x)
             numbers = np.arange(first, first + values.size, dtype=float).reshape(shape_of(x))
-            if (contents := known(values)) is not None:
+            if (contents := known(x)) is not None:
                 numbers[contents == 0] = 0  # SciPy stores no zeros of a dense operand.
         self._parts.append(values.ravel())
         self._count += values.size
