@@ -11,7 +11,7 @@ VERSION_SENSITIVE := $(addprefix tests/,objects hlo runtime backends tracing num
 	frontend jitting random interop hardening passes/test_op_coverage.py passes/test_normalize.py \
 	test_errors.py test_pitfalls.py) -k "not first_derivatives"
 
-.PHONY: demo test test-slow test-newest test-gpu-compiler test-gpu lint bench
+.PHONY: demo test test-slow test-newest test-gpu-compiler test-gpu lint bench corpus
 
 demo: $(VENV)/.examples
 	$(BIN)/python examples/mnist.py
@@ -43,6 +43,11 @@ lint: $(VENV)/.lint
 
 bench: $(VENV)/.benchmarks $(VENV)/.examples $(VENV)/.torch
 	$(BIN)/python -m benchmarks
+
+# Other people's packages get an environment of their own.
+corpus:
+	$(MAKE) $(VENV)-corpus/.corpus VENV=$(VENV)-corpus
+	$(VENV)-corpus/bin/python -m benchmarks.corpus
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

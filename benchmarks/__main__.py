@@ -26,6 +26,7 @@ SUITES = {
     "disk-cache": "benchmarks.disk_cache:suite",
     "scaling": "benchmarks.scaling:suite",
     "sizes": "benchmarks.sizes:suite",
+    "solvers": "benchmarks.solvers:suite",
 }
 
 

@@ -1,9 +1,9 @@
 """The one table that says what happens when traced code calls something.
 
-A call ends in one of four ways. It runs code of ours: a `replacement`, or an `implementation` if an
-argument is traced. Its own source is traced, as that of the user's functions is. It runs as it is,
-while tracing, if it is pure and no argument is traced. Or it is a host call. What holds for a whole
-library, and so for the callables with no route here, is in `zymase.libraries`.
+A call ends in one of four ways. It runs code of ours: a `replacement`, or an `implementation` or a
+`port` if an argument is traced. Its own source is traced, as that of the user's functions is. It
+runs as it is, while tracing, if it is pure and no argument is traced. Or it is a host call. What
+holds for a whole library, and so for the callables with no route here, is in `zymase.libraries`.
 """
 
 import dataclasses
