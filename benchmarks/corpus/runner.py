@@ -37,7 +37,7 @@ def _attempt(check):
     try:
         return "ok" if check() else "WRONG"
     except Exception as error:
-        return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        return f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"
 
 
 def _slope_agrees(f, x, scale):

@@ -1,6 +1,5 @@
 """Cases from other packages, which no work on zymase has drawn on. Keep it so, or pick new ones."""
 
-
 from benchmarks.corpus.first import GREY, SERIES, TABLE, V3, V4
 
 

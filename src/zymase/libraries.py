@@ -46,13 +46,14 @@ _PURE_MODULES = """
 """
 _NATIVE_PACKAGES = """
     click h5py httpx jax jaxlib loguru matplotlib mlflow numba pandas PIL pytest _pytest requests
-    rich sklearn structlog tensorboard tensorboardX torch tqdm urllib3 wandb xarray
+    rich structlog tensorboard tensorboardX torch tqdm urllib3 wandb xarray
 """
 LIBRARIES: dict[str, Trait] = {
     "numpy": _NUMERICAL,
     "numpy.polynomial": _NUMERICAL | Trait.TRACED,
     "scipy": _NUMERICAL | Trait.TRACED,
     "scipy.sparse": _NUMERICAL,
+    "sklearn": Trait.NATIVE | Trait.TRACED,
     "statistics": Trait.PURE | Trait.TRACED,
     **dict.fromkeys(("random", "uarray"), Trait.DISPATCHED | Trait.PURE),
     **dict.fromkeys(("ml_dtypes", "opt_einsum", "sympy"), Trait.NATIVE | Trait.PURE),
@@ -83,6 +84,7 @@ _PURE_ON_PATHS = {
 """Whatever else takes a path may look at the disk."""
 _PURE_CLASSES = (BaseException, enum.Enum, tuple, dict, type, types.ModuleType, threading.local)
 
+_HELPERS_OF_SKLEARN = ("sklearn.metrics", "sklearn.preprocessing", "sklearn.utils")
 STREAMS = ("stdin", "stdout", "stderr")
 _IMMUTABLE_TYPE = 1 << 8
 
@@ -196,6 +198,15 @@ def _takes_a_seed(function: types.FunctionType) -> bool:
     code = getattr(inspect.unwrap(function), "__code__", None)
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
     return not {"random_state", "rng", "seed"}.isdisjoint(names)
+
+
+def is_pure_for_derivatives(function: object, is_inside: bool) -> bool:
+    """scikit-learn's metrics and helpers, and all that they call. Its estimators keep a state."""
+    if not (home := home_of(function)).startswith("sklearn."):
+        return False
+    is_plain = type(function) is types.FunctionType and not _takes_a_seed(function)
+    is_helper = str(getattr(function, "__module__", home)).startswith(_HELPERS_OF_SKLEARN)
+    return is_inside or (is_plain and is_helper)
 
 
 def has_effects(function: object) -> bool:

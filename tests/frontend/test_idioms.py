@@ -401,3 +401,8 @@ def test_a_python_int_need_not_fit_the_other_path():
         return x[0] if x[0] < 5 else int(x[1]) * 100
 
     agrees(f, *([np.array(x, np.uint8)] for x in ([9, 2], [1, 3], [9, 3])), traces=1)
+
+
+def test_the_built_in_sum_adds_a_short_array_in_order():
+    x = np.array([1, 0, 0, 0]) - np.array([0.7, 0.2, -0.4, 0.5])
+    assert zy.jit(lambda x: sum(x))(x) == sum(x) == 0

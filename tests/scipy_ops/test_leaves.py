@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import fft, interpolate, linalg, ndimage, signal, special, stats
+from scipy import fft, fftpack, interpolate, linalg, ndimage, signal, special, stats
 from scipy.spatial import distance
 from support.agreement import agrees
 from support.library_cases import RNG, compiles
@@ -26,6 +26,8 @@ def first_is_quick(*values):
 def test_cosine_and_sine_transforms(norm):
     kinds = list(itertools.product((fft.dct, fft.idct, fft.dst, fft.idst), (1, 2, 3, 4)))
     compiles(lambda x: [f(x, kind, norm=norm) for f, kind in kinds], X)
+    old = fftpack.dct, fftpack.idct, fftpack.idst
+    compiles(lambda x: [fftpack.ifft(x), *(f(x, norm=norm and "ortho") for f in old)], X)
     compiles(lambda x: [fft.dct(x, n=9, axis=0), fft.idctn(x * (1 + 2j), norm=norm)], IMAGE)
 
 
@@ -138,6 +140,7 @@ def test_matrix_functions_and_equations():
         b = a[:, :2]
         return (
             [linalg.sqrtm(s), linalg.logm(s), linalg.lstsq(b, s[0])[0]],
+            linalg.solve_toeplitz((s[0], a[0]), a[1]),
             linalg.solve_continuous_lyapunov(a - 4 * np.eye(3), s),
             linalg.solve_discrete_lyapunov(a / 5 * (1 + 1j), s),
             linalg.solve_sylvester(a + 4j * np.eye(3), s + 0j, a + 1j * s),

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from scipy import integrate, optimize
+from scipy.optimize.elementwise import find_root
 from support.agreement import agrees, assert_same
 from support.library_cases import RNG, compiles
 
@@ -45,6 +46,8 @@ def system(x, p):
         lambda p: optimize.root_scalar(lambda x: np.cos(x) - p[0] * x, bracket=(0, 2)).root,
         lambda p: optimize.fsolve(system, [1, 1], args=(p,), xtol=1e-12),
         lambda p: optimize.root(system, [1, 1], (p,), tol=1e-12).x,
+        lambda p: find_root(lambda x, a: x**3 + x - a, (0.0, 2.0), args=(p,)).x,
+        lambda p: optimize.nnls(A * p, -A[:, 0] + p[0] * A[:, 1] + 0.1),
     ],
 )
 def test_roots(f):
@@ -108,6 +111,15 @@ def test_least_squares():
     compiles(f, P, slope_rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::zymase.HostCallWarning")
+def test_the_steps_of_a_search_are_never_differentiated():
+    def slopes(t, y):
+        return [optimize.golden(lambda x: (x - y[0]) ** 2)]
+
+    with pytest.raises(zy.UnsupportedError, match="solve_ivp runs on the host"):
+        zy.grad(lambda p: integrate.solve_ivp(slopes, (0, 1), p[:1]).y[0, -1])(P)
+
+
 def test_a_search_that_stopped_short_has_no_derivative():
     def f(p):
         return optimize.minimize(lambda x: np.cosh(x - p).sum(), -P, options={"maxiter": 1}).x.sum()
@@ -121,6 +133,7 @@ def test_a_search_that_stopped_short_has_no_derivative():
     "f",
     [
         lambda p: integrate.quad(lambda x: math.exp(-p[0] * x * x), p[1], 0),
+        lambda p: integrate.fixed_quad(lambda x: np.cos(p[0] * x), 0, p[1]),
         lambda p: integrate.quad(lambda x: 1 / (p[0] + (x - p[1]) ** 2), -np.inf, np.inf),
         lambda p: integrate.quad(lambda x: p[0] / np.sqrt(x) + abs(x - p[1]), 0, 1),
         lambda p: integrate.quad(lambda x: (p[0] - 1.3) * np.sin(90 * x) ** 2, 0, 1, epsabs=1e-13),

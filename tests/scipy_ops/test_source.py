@@ -9,7 +9,7 @@ import pytest
 import scipy
 from scipy import integrate, interpolate, linalg, optimize, signal, spatial, stats
 from scipy.spatial.transform import Rotation
-from support.agreement import agrees, assert_same
+from support.agreement import agrees, assert_same, central_differences
 from support.library_cases import RNG, compiles
 
 import zymase as zy
@@ -45,6 +45,15 @@ def test_an_objects_operators_are_traced_too():
         return (turns * turns.inv()[0]).as_rotvec(), turns.apply(angles[0])
 
     compiles(f, POINTS)
+
+
+@pytest.mark.filterwarnings("ignore:Python decides")
+@pytest.mark.parametrize("shift", [3, 0])
+def test_for_a_derivative_python_decides_a_librarys_branch(shift):
+    def f(x):
+        return np.abs(np.emath.sqrt(x + shift)).sum()
+
+    assert_same(zy.grad(f)(X), central_differences(f, X), 1e-6)
 
 
 def test_validation_happens_at_run_time():

@@ -24,9 +24,17 @@ from zymase.frontend.reads import CACHED, Reader, by_computed_name, cached_call
 from zymase.frontend.rewrite.intrinsics import intrinsic
 from zymase.frontend.rewrite.source import converted, is_converted
 from zymase.frontend.text import text_method
-from zymase.libraries import Trait, has_effects, has_trait, home_of, is_installed
-from zymase.objects import Scopes
+from zymase.libraries import (
+    Trait,
+    has_effects,
+    has_trait,
+    home_of,
+    is_installed,
+    is_pure_for_derivatives,
+)
+from zymase.objects import Kind, Scopes, kind_of
 from zymase.tracing import HostObject, host
+from zymase.tracing.host import HostCalls
 
 _SCALAR_TO_ARRAY = ("reshape", "ravel", "flatten", "repeat")
 
@@ -83,10 +91,27 @@ def callee(function: Any) -> Any:
     if kind is types.FunctionType and is_converted(function.__code__):
         return function
     if has_effects(own := _without_tripwire(function)):
-        return lambda *args, **kwargs: host.effect(function, args, kwargs)
+        effect = functools.partial(_effect, function)
+        is_inside = HostCalls.current().library_depth > 0
+        if tracing.is_differentiating.get() and is_pure_for_derivatives(own, is_inside):
+            plain = functools.partial(_call_now, own) if is_inside else effect
+            return functools.partial(library_call, function, plain, _construct)
+        return effect
     if is_traceable(own):
         return functools.partial(library_call, function, _untraced(own), _construct)
     return _untraced(own)
+
+
+def _effect(function: object, /, *args: object, **kwargs: object) -> Any:
+    return host.effect(function, args, kwargs)
+
+
+def _call_now(function: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
+    """A new array gets a stand-in, so that traced values can be written to it."""
+    result = function(*args, **kwargs)
+    is_given = any(result is x for x in (*args, *kwargs.values()))
+    is_new = kind_of(result) is Kind.ARRAY and not is_given
+    return tracing.known_array(np.array(result)) if is_new else result
 
 
 def _without_tripwire(function: Any) -> Any:

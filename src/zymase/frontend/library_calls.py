@@ -11,7 +11,7 @@ which then gives the library's own result or error.
 import functools
 import traceback
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,59 +22,83 @@ from zymase.frontend.indirect_calls import functions_to_blame, without_tripwire
 from zymase.frontend.rewrite.source import converted, is_converted
 from zymase.libraries import Trait, has_trait, home_of, is_traced_library
 from zymase.objects import Graph, Kind, Scopes
-from zymase.tracing import Caller, Retrace, RolledLoops, TracedArray, host, route_of
+from zymase.tracing import (
+    Caller,
+    Retrace,
+    RolledLoops,
+    TracedArray,
+    host,
+    is_differentiating,
+    route_of,
+)
 from zymase.tracing.host import HostCalls, Knowledge
 from zymase.tracing.host.knowledge import Site
 from zymase.tracing.regions.last_resort import LastResort
-from zymase.tracing.registry import name_of, routes
+from zymase.tracing.registry import DEFAULT_ROUTE, name_of, routes
 from zymase.tracing.sizes import Sizes
 
 Function = Callable[..., Any]
+_DISPATCHER: type = type(np.sum)
+_STAND_INS = Kind.TRACED | Kind.HOST
+_SOLVERS = ("scipy.optimize", "scipy.integrate", "scipy.differentiate", "scipy._lib._elementwise")
 
 
 def is_traceable(function: object) -> bool:
-    """Inside SciPy, that goes for NumPy's Python too, where we have no implementation."""
+    """NumPy's Python is traced too, where a host call would not do."""
     home = home_of(function)
     if type(function) is types.BuiltinMethodType and _unbound(function, ())[0] is not function:
         return True
-    if home.startswith("numpy.") and type(function) is types.FunctionType:
-        return HostCalls.current().library_depth > 0
+    if home.partition(".")[0] == "numpy" and type(function) in (types.FunctionType, _DISPATCHER):
+        route, is_inside = route_of(function), HostCalls.current().library_depth > 0
+        is_wanted = is_differentiating.get() and route.refusal == DEFAULT_ROUTE.refusal
+        return route.implementation is None and (is_inside or is_wanted)
     return home.startswith(("scipy.", "uarray")) and not isinstance(function, np.ufunc)
+
+
+class _Reach:
+    """The stand-ins that a call can get at."""
+
+    def __init__(self, function: object, given: object, is_inside: bool) -> None:
+        parts = Graph(given, _STAND_INS, escapes=True)
+        code = [n.obj for n in parts.nodes if _is_foreign(n.obj) and not n.in_library_object]
+        self.stand_ins = [leaf.obj for leaf in parts.leaves]
+        if (code or route_of(function).port) and not is_inside:
+            reached = Graph(given, _STAND_INS, scopes=Caller.current().scopes())
+            self.stand_ins += [leaf.obj for leaf in reached.leaves]
+        self.has_users_code = any(map(Scopes.is_users_function, code))
+        self.is_held = any(leaf.in_library_object for leaf in parts.leaves)
+        """Whether one is inside a library's object, where the dispatcher would not see it."""
+        # A closure or a new instance may hold a known array that gets traced values later.
+        is_maker = isinstance(function, type) or getattr(function, "__name__", "") == "__init__"
+        may_hide = is_inside and bool(code or (self.stand_ins and is_maker))
+        self.is_live = self.is_held or may_hide or any(map(_is_live, self.stand_ins))
+        if home_of(function).startswith("numpy") and not is_inside:  # The dispatcher learns sizes.
+            arrays = (x for x in self.stand_ins if isinstance(x, TracedArray))
+            self.is_live &= any(hlo.is_inexact(x.dtype) for x in arrays)
 
 
 def library_call(
     function: Function, plain: Function, construct: Function, /, *args: object, **kwargs: object
 ) -> Any:
     """`plain` makes the call without tracing any source, and `construct` makes an instance."""
-    tracing.implementation_of(function)  # It loads the routes.
+    is_implemented = tracing.implementation_of(function)  # This loads the ports too.
     own, given = _unbound(function, args)
-    tracing.implementation_of(own)
     port, calls = route_of(own).port, HostCalls.current()
-    if port is None and (route_of(own).implementation or route_of(function).implementation):
+    if port is None and (is_implemented or tracing.implementation_of(own)):
         return plain(*args, **kwargs)
-    parts = Graph((given, kwargs), Kind.TRACED | Kind.HOST, escapes=True)
-    code = [n.obj for n in parts.nodes if _is_foreign(n.obj) and not n.in_library_object]
-    is_held = any(leaf.in_library_object for leaf in parts.leaves)
-    arrays = [leaf.obj for leaf in parts.leaves]
-    if (code or port) and not calls.library_depth:
-        reached = Graph((given, kwargs), Kind.TRACED | Kind.HOST, scopes=Caller.current().scopes())
-        arrays += [leaf.obj for leaf in reached.leaves]
-    is_maker = isinstance(own, type) or getattr(own, "__name__", "") == "__init__"
-    may_hide = bool(code or (arrays and is_maker))  # A closure or an instance may hold stand-ins.
-    is_live = is_held or any(map(_is_live, arrays)) or (may_hide and calls.library_depth > 0)
-    source = port or _source_of(own, construct)
-    may_call_user = port is None and any(map(Scopes.is_users_function, code))
-    if not is_live or source is None or (may_call_user and not calls.library_depth):
-        return (_on_host(function) if is_held else plain)(*args, **kwargs)
-    if calls.library_depth:
+    reach = _Reach(own, (given, kwargs), is_inside := calls.library_depth > 0)
+    untraced = _on_host(function) if reach.is_held else plain
+    is_opaque = _is_solver(own, given, kwargs) or (reach.has_users_code and not is_inside)
+    if not reach.is_live or not (source := port or (not is_opaque and _source_of(own, construct))):
+        return untraced(*args, **kwargs)
+    if is_inside:
         return source(*given, **kwargs)
     site = (name_of(own), user_line())
-    if site in calls.knowledge.untraceable or any(type(x) is tracing.HostObject for x in arrays):
-        why = calls.knowledge.untraceable.get(site)
-        return (
-            _on_host(function, why)(*args, **kwargs) if why or is_held else plain(*args, **kwargs)
-        )
-    hlo.dims.require_exact([x.shape for x in map(tracing.layout_of, arrays)], cause=site[0])
+    if why := calls.knowledge.untraceable.get(site):
+        return _on_host(function, why)(*args, **kwargs)
+    if why is not None or any(type(x) is tracing.HostObject for x in reach.stand_ins):
+        return untraced(*args, **kwargs)
+    hlo.dims.require_exact([tracing.layout_of(x).shape for x in reach.stand_ins], cause=site[0])
     return _outermost(site, functools.partial(source, *given, **kwargs), port is not None)
 
 
@@ -85,7 +109,7 @@ def _outermost(site: Site, trace: Callable[[], object], is_port: bool) -> Any:
     try:
         return trace()
     except Exception as error:
-        _trace_again(site, error, may_concede=not is_port)
+        _trace_again(site, error, may_concede=not is_port and is_differentiating.get())
     finally:
         calls.library_depth -= 1
 
@@ -140,6 +164,12 @@ def _on_host(function: Function, why: str | None = None) -> Function:
     return call
 
 
+def _is_solver(function: object, args: Sequence[object], kwargs: Mapping[str, object]) -> bool:
+    """The derivative of its steps is not that of its solution. For a bisection it is zero."""
+    takes_code = any(callable(x) and not isinstance(x, type) for x in (*args, *kwargs.values()))
+    return takes_code and home_of(function).startswith(_SOLVERS)
+
+
 def _is_live(x: object) -> bool:
     """A float that has changed would cost a trace for each value, if the call ran now."""
     if type(x) is tracing.HostNumber:
@@ -171,6 +201,7 @@ def _unbound(function: Any, args: Sequence[object]) -> tuple[Any, Sequence[objec
 
 
 def _source_of(function: Any, construct: Function) -> Function | None:
+    function = function.__wrapped__ if type(function) is _DISPATCHER else function
     if not has_trait(home := home_of(function), Trait.TRACED) and not home.startswith("numpy."):
         return None
     if isinstance(function, type):

@@ -7,7 +7,7 @@ from zymase.errors import line_of, user_line
 from zymase.frontend.reads import Reader
 from zymase.libraries import home_of, is_installed
 from zymase.objects import Reads
-from zymase.tracing import Caller, Retrace, RolledLoops, TraceLocal, host
+from zymase.tracing import Caller, Retrace, RolledLoops, TraceLocal, host, is_differentiating
 from zymase.tracing.host import HostCalls, Knowledge
 from zymase.tracing.host.knowledge import Site
 from zymase.tracing.registry import name_of
@@ -23,6 +23,8 @@ class PackageCalls(TraceLocal):
         self.outermost: tuple[Site, object, int] | None = None
         """The open call, its arguments, and how many functions had run before it."""
         self.depth = 0
+        self.needs_derivative = False
+        """Whether that call was being differentiated, so that a host call is of little use."""
 
     def on_host(self, knowledge: Knowledge, error: BaseException) -> Knowledge:
         """With the call that raised `error` as a host call, unless the user's code is at fault."""
@@ -73,6 +75,7 @@ def package_call(
     except Exception as error:
         would_repeat = calls.has_effects and calls.emitted > emitted and _has_run(site, calls)
         state.failed = None if would_repeat else (site, error)
+        state.needs_derivative = is_differentiating.get()
         raise
     finally:
         state.depth -= 1

@@ -62,5 +62,6 @@ from zymase.tracing.trace import (
     Work,
     active_trace,
     current_trace,
+    is_differentiating,
     untraced,
 )

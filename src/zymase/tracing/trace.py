@@ -17,6 +17,8 @@ from zymase.tracing.host_program import HostProgram, Slot
 from zymase.tracing.layout import Layout
 
 _current: ContextVar[Trace | None] = ContextVar("zymase.trace", default=None)
+is_differentiating: ContextVar[bool] = ContextVar("zymase.is_differentiating", default=False)
+"""Whether the code that is being traced will be differentiated."""
 active_trace = _current.get
 _MOST_PADDED_BYTES = 2**25
 TOO_LARGE = "an array that is too large at its bound"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -25,10 +24,6 @@ from zymase.transforms.signatures import Argnums, Args, Function, Keywords, posi
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-
-
-is_differentiating: ContextVar[bool] = ContextVar("zymase.is_differentiating", default=False)
-"""Whether the code that is being traced will be differentiated."""
 
 
 class Differentiated:
@@ -60,7 +55,7 @@ class Differentiated:
             values = values_of(inexact_leaves(self.output))
             return result, values + also(copies)
 
-        with hlo.scoped(is_differentiating, True):
+        with hlo.scoped(tracing.is_differentiating, True):
             self.call = InnerCall(body, self.primals, inexact_leaves(self.primals))
         self.function = simplify(self.call.function)
         self.varied, self.wanted = self.call.flags(self.call.count)

@@ -41,6 +41,9 @@ _MAY_BE_NONE = (
     "number as the default."
 )
 
+_MOST_IN_ORDER = 16
+"""A longer array is summed by XLA, in an order that may round differently."""
+
 
 def _is_number(x: object) -> bool:
     return isinstance(x, TracedScalar) or is_host_operand(x)
@@ -301,6 +304,8 @@ def _sum(items: Any, /, start: Any = 0) -> Any:
     if type(items) is TracedList:
         return _of_items(sum, items, start)
     if not (_is_vector(items) or (is_unknown(items) and items.ndim and items.shape[0])):
+        return sum(items, start)
+    if type(count := tracing.shape_of(items)[0]) is int and count <= _MOST_IN_ORDER:
         return sum(items, start)
     return start + np.sum(items, axis=0, dtype=tracing.result_type(items, start))
 

@@ -93,6 +93,8 @@ class Planner:
             return Plan(numbers, self.first.unrolled, (), plan.converted, plan.host, plan.reads)
         if not self.will_run:
             return plan
+        if self.package_calls.needs_derivative and (freer := self._with_less_assumed(plan, error)):
+            return freer
         knowledge = self.package_calls.on_host(plan.host, error)
         if knowledge == plan.host == calls.knowledge:
             knowledge = frontend.without_libraries(calls, error)
@@ -102,16 +104,22 @@ class Planner:
         may_help = not calls.has_traps and not isinstance(error, UnsupportedError)
         if may_help and (knowledge := calls.more_cautious()) != plan.host:
             return dataclasses.replace(plan, host=knowledge)
-        if (knowledge := self._with_other_sizes(plan.host, error)) != plan.host:
-            self._least = self._least.replace(**{n: getattr(knowledge, n) for n in _ABOUT_SIZES})
-            self._compared = None
-            return Plan("traced", self.first.unrolled, (), plan.converted, knowledge, plan.reads)
-        if (knowledge := self.last_resort.conceding(self._least, error)) != self._least:
-            self._least, self._compared = knowledge, None  # Caution so far was for this error.
-            return Plan("traced", self.first.unrolled, (), plan.converted, knowledge, plan.reads)
+        if freer := self._with_less_assumed(plan, error):
+            return freer
         is_unsure = calls.has_traps or calls.has_guesses
         must_run = is_unsure or (calls.has_effects and not isinstance(error, Error))
         return dataclasses.replace(plan, ends_in_error=True) if must_run else plan
+
+    def _with_less_assumed(self, plan: Plan, error: Exception) -> Plan | None:
+        """With other sizes, or else with a decision left to Python."""
+        if (knowledge := self._with_other_sizes(plan.host, error)) != plan.host:
+            self._least = self._least.replace(**{n: getattr(knowledge, n) for n in _ABOUT_SIZES})
+        elif (knowledge := self.last_resort.conceding(self._least, error)) != self._least:
+            self._least = knowledge  # Caution so far was for this error.
+        else:
+            return None
+        self._compared = None
+        return Plan("traced", self.first.unrolled, (), plan.converted, knowledge, plan.reads)
 
     def _may_merge_shapes(self, knowledge: Knowledge, error: Exception) -> bool:
         is_new = self.sizes.has_differing_shapes and not knowledge.merges_shapes

@@ -82,3 +82,19 @@ for _wave in "cs":
     for _prefix in "", "i":
         port("fft", f"{_prefix}d{_wave}t")(functools.partial(_transformed, _wave, bool(_prefix)))
         port("fft", f"{_prefix}d{_wave}tn")(functools.partial(_along_axes, _wave, bool(_prefix)))
+
+
+def _of_fftpack(
+    wave: str, is_inverse: bool, x: Any, type: int = 2, *args: Any, **kwargs: Any
+) -> Any:
+    """There an inverse is the transform of the other type, which is not scaled down."""
+    kind = {2: 3, 3: 2}.get(static(type), static(type)) if is_inverse else type
+    return _transformed(wave, False, x, kind, *args, **kwargs)
+
+
+for _name in "dct", "dst", "idct", "idst":
+    port("fftpack", _name)(functools.partial(_of_fftpack, _name[-2], _name[0] == "i"))
+for _name in "fft", "ifft":
+    port("fftpack", _name)(
+        lambda x, n=None, axis=-1, f=_name: getattr(np.fft, f)(as_array(x), n, axis)
+    )

@@ -101,6 +101,29 @@ def _discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Any:
     return solution(_stein(), (a,), q)
 
 
+def _toeplitz(is_transposed: bool = False) -> System:
+    def apply(entries: Any, x: Any) -> Any:
+        column, row = entries[::-1] if is_transposed else entries
+        return np.convolve(np.concatenate([row[:0:-1], entries[0][:1], column[1:]]), x, "valid")
+
+    def solve(entries: Any, b: Any) -> Any:
+        def compute(column: Any, row: Any, b: Any) -> Any:
+            sides = (np.r_[column[0], row[1:]], column) if is_transposed else (column, row)
+            return original("linalg", "solve_toeplitz")(sides, b)
+
+        return kernel("scipy.linalg.solve_toeplitz", compute, [b], *entries, b)[0]
+
+    return System(apply, solve, lambda: _toeplitz(not is_transposed))
+
+
+@port("linalg", "solve_toeplitz")
+def _solve_toeplitz(c_or_cr: Any, b: Any, check_finite: bool = True) -> Any:
+    sides = c_or_cr if isinstance(c_or_cr, tuple) else (c_or_cr, as_array(c_or_cr).conj())
+    column, row, b = (x + np.float64(0) for x in _finite(*sides, b, is_checked=check_finite))
+    needs(column.shape == row.shape == b.shape and b.ndim == 1, "vectors of one length")
+    return solution(_toeplitz(), (column, row), b)
+
+
 def _with_rule(name: str, tangent: Function) -> Function:
     """SciPy's function of matrices. `tangent(result, arguments, their tangents)` is its rule."""
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from zymase.scipy_ops.ports import Function, needs, port
+from zymase.scipy_ops.kernels import kernel
+from zymase.scipy_ops.ports import Function, needs, original, port
 from zymase.scipy_ops.solvers.on_host import (
     as_root,
     as_value_of,
@@ -16,9 +17,9 @@ from zymase.scipy_ops.solvers.on_host import (
     solved,
     with_arguments,
 )
-from zymase.tracing import as_array, static
+from zymase.tracing import as_array, as_python_number, static
 from zymase.transforms.derivatives import grad, stop_gradient
-from zymase.transforms.implicit import closure_converted
+from zymase.transforms.implicit import at_root, closure_converted
 from zymase.transforms.jacobians import jacobian
 
 _NEAR = 1e-7
@@ -167,3 +168,13 @@ def _curve_fit(*args: object, **kwargs: object) -> Any:
     cost = _cost(residuals, static(options.get("loss", "linear")), options.get("f_scale", 1.0))
     fitted, *rest = solved("curve_fit", args, kwargs)
     return _minimum(cost, fitted, "curve_fit", *_pair(given["bounds"])), *rest
+
+
+@port("optimize", "nnls")
+def _nnls(A: Any, b: Any) -> tuple[Any, Any]:
+    a, b = _floats(A), _floats(b)
+    needs(a.ndim == 2 and b.shape == a.shape[:1], "a matrix and a vector")
+    solver, given = original("optimize", "nnls"), stop_gradient((a, b))
+    (x,) = kernel("scipy.optimize.nnls", lambda *ab: solver(*ab)[0], [a[0]], *given)
+    root = at_root(lambda y: np.where(x > 0, (a @ y - b) @ a, y), x)
+    return root, as_python_number(np.linalg.norm(a @ root - b))

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from zymase.transforms.derivatives import is_differentiating, jvp, stop_gradient
+from zymase.tracing import is_differentiating
+from zymase.transforms.derivatives import jvp, stop_gradient
 from zymase.transforms.implicit import closure_converted
 
 Function = Callable[..., Any]

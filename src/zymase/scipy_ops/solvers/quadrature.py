@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from zymase.scipy_ops.ports import Function, needs, port, rewritten, unless
+from zymase import frontend
+from zymase.scipy_ops.ports import Function, needs, original, port, rewritten, unless
 from zymase.scipy_ops.solvers import probes
 from zymase.scipy_ops.solvers.on_host import with_arguments
 from zymase.tracing import as_array, as_python_number, dtype_of, is_traced, static
@@ -101,3 +102,9 @@ def _quad(
     value, error, is_done = _adaptive(estimates, _ROOM * static(limit), epsabs, epsrel)
     unless(~is_done, "quad did not converge")
     return as_python_number(value), as_python_number(error)
+
+
+@port("integrate", "fixed_quad")
+def _fixed_quad(*args: object, **kwargs: object) -> Any:
+    """It does not adapt, so its own source has the right derivative."""
+    return frontend.converted(original("integrate", "fixed_quad"))(*args, **kwargs)

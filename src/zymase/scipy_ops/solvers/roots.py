@@ -16,6 +16,7 @@ from zymase.scipy_ops.solvers.on_host import (
 )
 from zymase.tracing import as_array, as_python_number, dtype_of, static
 from zymase.transforms.derivatives import stop_gradient
+from zymase.transforms.implicit import at_root
 
 
 @rewritten
@@ -100,3 +101,13 @@ def _by_scipy(name: str, /, *args: object, **kwargs: object) -> Any:
 _BY_SCIPY = "bisect brenth fixed_point fsolve newton ridder root root_scalar toms748"
 for _name in _BY_SCIPY.split():
     port("optimize", _name)(functools.partial(_by_scipy, _name))
+
+
+@port("optimize.elementwise", "find_root")
+def _find_root(f: Function, init: Any, /, *, args: Any = (), **options: object) -> Any:
+    """The equations are independent, so their Jacobian is diagonal."""
+    result = solved("elementwise.find_root", (f, init), {"args": args, **options})
+    g, x = with_arguments(f, tuple(args) if isinstance(args, list) else args), as_array(result.x)
+    root = at_root(lambda y: as_array(g(y)), x, lambda slope, y: y / slope(np.ones_like(y)))
+    result.x = np.where(result.success, root, stop_gradient(x))[()]
+    return result
