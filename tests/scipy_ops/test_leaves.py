@@ -71,6 +71,15 @@ def test_image_filters(mode):
     compiles(f, IMAGE, WEIGHTS)
 
 
+@pytest.mark.filterwarnings("ignore::zymase.HostCallWarning")
+def test_nan_spreads_as_in_scipy():
+    def f(x):
+        sums = [g(x, [1, 0, 1]) for g in (ndimage.correlate1d, ndimage.correlate)]
+        return sums, ndimage.maximum_filter1d(x, 3), ndimage.uniform_filter1d(x, 3)
+
+    agrees(f, (np.where(T == 0.25, np.nan, X),))
+
+
 MODES = "constant", "nearest", "mirror", "reflect", "wrap", "grid-wrap", "grid-constant"
 
 

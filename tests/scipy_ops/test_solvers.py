@@ -143,6 +143,13 @@ def test_quad(f):
     compiles(lambda p: f(p)[0], P, rtol=1e-7, slope_rtol=1e-4)
 
 
+def test_dblquad():
+    def f(p):
+        return integrate.dblquad(lambda y, x: np.cos(x + y * p[0]), 0, 1, 0, lambda x: x * p[1])[0]
+
+    compiles(f, P, slope_rtol=None)
+
+
 def predation(t, y, a, b):
     return [a * y[0] - y[0] * y[1], y[0] * y[1] - b * y[1]]
 

@@ -74,6 +74,24 @@ def test_boundary_conditions_are_written_in_place():
     compiles(f, V, X)
 
 
+def test_a_constant_matrix_takes_traced_values_or_refuses_them():
+    def f(x):
+        a, b = sparse.csr_array(np.eye(6)), FIXED.copy()
+        a[0, 0] = x[0]
+        b /= x[1]
+        return a @ x, b @ x
+
+    def write(matrix, x):
+        matrix[0, 0] = x[0]
+
+    compiles(f, X)
+    for cls in sparse.lil_matrix, sparse.dok_array:
+        with pytest.raises(zy.UnsupportedError, match="cannot hold traced values"):
+            zy.jit(lambda x, cls=cls: write(cls((2, 2)), x))(X)
+    with pytest.raises(zy.UnsupportedError, match="is a constant"):
+        zy.jit(lambda x: write(FIXED, x))(X)
+
+
 def test_solves():
     def f(v, x, columns):
         a = regular(v)

@@ -9,6 +9,7 @@ which then gives the library's own result or error.
 """
 
 import functools
+import inspect
 import traceback
 import types
 from collections.abc import Callable, Mapping, Sequence
@@ -38,7 +39,7 @@ from zymase.tracing.registry import DEFAULT_ROUTE, name_of, routes
 from zymase.tracing.sizes import Sizes
 
 Function = Callable[..., Any]
-_DISPATCHER: type = type(np.sum)
+_DISPATCHER: Any = type(np.sum)
 _STAND_INS = Kind.TRACED | Kind.HOST
 _SOLVERS = ("scipy.optimize", "scipy.integrate", "scipy.differentiate", "scipy._lib._elementwise")
 
@@ -91,7 +92,7 @@ def library_call(
     is_opaque = _is_solver(own, given, kwargs) or (reach.has_users_code and not is_inside)
     if not reach.is_live or not (source := port or (not is_opaque and _source_of(own, construct))):
         return untraced(*args, **kwargs)
-    if is_inside:
+    if is_inside or not route_of(own).may_run_on_host:
         return source(*given, **kwargs)
     site = (name_of(own), user_line())
     if why := calls.knowledge.untraceable.get(site):
@@ -201,7 +202,7 @@ def _unbound(function: Any, args: Sequence[object]) -> tuple[Any, Sequence[objec
 
 
 def _source_of(function: Any, construct: Function) -> Function | None:
-    function = function.__wrapped__ if type(function) is _DISPATCHER else function
+    function = inspect.unwrap(function) if type(function) is _DISPATCHER else function
     if not has_trait(home := home_of(function), Trait.TRACED) and not home.startswith("numpy."):
         return None
     if isinstance(function, type):

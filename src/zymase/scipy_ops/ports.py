@@ -18,15 +18,19 @@ Function = Callable[..., Any]
 _F = TypeVar("_F", bound=Function)
 PORTS: dict[str, Function] = {}
 """By the name of the original, as in `scipy.signal:convolve2d`."""
-_pending: dict[str, list[str]] = {}
+_pending: dict[str, list[tuple[str, bool]]] = {}
 
 
-def port(module: str, *names: str) -> Callable[[_F], _F]:
-    """For these attributes of `scipy.<module>`, once that is imported. A version may lack some."""
+def port(module: str, *names: str, writes: bool = False) -> Callable[[_F], _F]:
+    """For these attributes of `scipy.<module>`, once that is imported. A version may lack some.
+
+    If it `writes` to an object of SciPy's, the trace would miss what a host call does. So the
+    errors of such a port are final.
+    """
 
     def decorate(function: _F) -> _F:
         PORTS.update(dict.fromkeys((f"scipy.{module}:{name}" for name in names), function))
-        _pending.setdefault(f"scipy.{module}", []).extend(names)
+        _pending.setdefault(f"scipy.{module}", []).extend((name, writes) for name in names)
         return function
 
     return decorate
@@ -42,13 +46,12 @@ def _register(_: object) -> None:
     for home in [*_pending.keys() & sys.modules.keys()]:
         if getattr(sys.modules[home].__spec__, "_initializing", False):
             continue
-        for name in _pending.pop(home, ()):
+        for name, writes in _pending.pop(home, ()):
             try:
                 function = operator.attrgetter(name)(sys.modules[home])
             except AttributeError:
                 continue
-            function = function.fget if isinstance(function, property) else function
-            register(function, port=PORTS[f"{home}:{name}"])
+            register(function, port=PORTS[f"{home}:{name}"], may_run_on_host=not writes)
 
 
 def rewritten(function: _F) -> _F:

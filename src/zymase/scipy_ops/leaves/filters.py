@@ -8,7 +8,7 @@ import numpy as np
 
 from zymase import hlo
 from zymase.numpy_ops.manipulation.reshaping import moveaxis
-from zymase.scipy_ops.ports import needs, port
+from zymase.scipy_ops.ports import needs, port, unless
 from zymase.tracing import as_array, known, new_array, result_type, static, value_of
 from zymase.transforms.combinators import scan
 
@@ -23,9 +23,9 @@ def _shifted(x: Any, start: Sequence[int], window: Sequence[int]) -> Any:
     return x[tuple(slice(first, first + n - size + 1) for first, n, size in ends)]
 
 
-def _correlated(x: Any, weights: Any) -> Any:
-    """At the places where the weights lie wholly inside `x`."""
-    contents = known(weights)
+def _correlated(x: Any, weights: Any, skips_zeros: bool = False) -> Any:
+    """At the places where the weights lie wholly inside `x`. A skipped weight hides a NaN."""
+    contents = known(weights) if skips_zeros else None
     x, weights = (as_array(y).astype(result_type(x, weights)) for y in (x, weights))
     taps = np.argwhere(np.ones(weights.shape) if contents is None else contents).tolist()
     if 0 < len(taps) <= _MOST_TERMS:
@@ -116,19 +116,23 @@ def _along(x: Any, axis: int, own: int, others: int) -> list[int]:
 
 
 @port("ndimage._nd_image", "correlate")
-def _correlate_image(x: Any, weights: Any, out: Any, mode: int, value: Any, origins: Any) -> None:
+def _correlate_image(x: Any, weights: Any, out: Any, *edges: Any, skips_zeros: bool = True) -> None:
     needs(out.dtype.kind == "f", "results that are floats, since rounding decides an integer")
-    out[...] = _correlated(_extended(x, weights.shape, mode, value, origins), weights)
+    out[...] = _correlated(_extended(x, weights.shape, *edges), weights, skips_zeros)
 
 
 @port("ndimage._nd_image", "correlate1d")
 def _correlate1d(x: Any, weights: Any, axis: int, out: Any, *edges: Any) -> None:
-    window = weights.reshape(_along(x, axis, weights.size, 1))
-    _correlate_image(x, window, out, edges[0], edges[1], _along(x, axis, edges[2], 0))
+    window, origins = (
+        weights.reshape(_along(x, axis, weights.size, 1)),
+        _along(x, axis, edges[2], 0),
+    )
+    _correlate_image(x, window, out, *edges[:2], origins, skips_zeros=False)
 
 
 @port("ndimage._nd_image", "uniform_filter1d")
 def _uniform(x: Any, size: int, *rest: Any) -> None:
+    unless(~np.isfinite(as_array(x)), "the image was not finite")  # It spoils SciPy's running sum.
     _correlate1d(x, np.full(static(size), 1 / static(size)), *rest)
 
 
@@ -136,6 +140,7 @@ def _windows(x: Any, footprint: Any, *edges: Any) -> list[Any]:
     extended, taps = _extended(x, footprint.shape, *edges), np.argwhere(static(footprint))
     needs(len(taps) <= 4 * _MOST_TERMS, f"windows of up to {4 * _MOST_TERMS} elements")
     needs(x.dtype.kind == "f" or x.dtype.itemsize < 8, "numbers that a float holds exactly")
+    unless(np.isnan(extended), "the image held NaN")  # Then the order of comparisons matters.
     return [_shifted(extended, tap, footprint.shape) for tap in taps.tolist()]
 
 

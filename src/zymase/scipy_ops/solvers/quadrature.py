@@ -104,6 +104,17 @@ def _quad(
     return as_python_number(value), as_python_number(error)
 
 
+@port("integrate", "dblquad")
+def _dblquad(
+    func: Function, a: Any, b: Any, gfun: Any, hfun: Any, args: Any = (), **tolerances: Any
+) -> tuple[Any, Any]:
+    def inner(x: Any) -> Any:
+        low, high = (frontend.callee(end)(x) if callable(end) else end for end in (gfun, hfun))
+        return _quad(func, low, high, (x, *args), **tolerances)[0]
+
+    return _quad(inner, a, b, **tolerances)
+
+
 @port("integrate", "fixed_quad")
 def _fixed_quad(*args: object, **kwargs: object) -> Any:
     """It does not adapt, so its own source has the right derivative."""

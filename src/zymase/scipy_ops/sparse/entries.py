@@ -20,7 +20,11 @@ CLASSES = [f"{layout}_{kind}" for layout in FORMATS for kind in ("array", "matri
 
 
 def methods(*names: str) -> list[str]:
-    return [f"{cls}.{name}" for cls in (*CLASSES, "bsr_array", "lil_array") for name in names]
+    return [
+        f"{cls}.{name}"
+        for cls in (*CLASSES, "bsr_array", "dok_array", "lil_array")
+        for name in names
+    ]
 
 
 def is_sparse(x: object) -> bool:

@@ -1,13 +1,16 @@
 """Making, converting, indexing and stacking sparse matrices: all that only moves entries."""
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
 
-from zymase.scipy_ops.ports import needs, original, port
+from zymase.errors import UnsupportedError, located
+from zymase.scipy_ops.ports import Function, needs, original, port
 from zymase.scipy_ops.sparse.entries import (
     CLASSES,
+    FORMATS,
     Numbering,
     assembled,
     canonical,
@@ -19,7 +22,7 @@ from zymase.scipy_ops.sparse.entries import (
     summed,
     triplets,
 )
-from zymase.tracing import as_array, static, untraced
+from zymase.tracing import Caller, as_array, shape_of, static, untraced
 
 _METHODS = """
     __getitem__ asformat diagonal getcol getrow reshape tocoo tocsc tocsr todia transpose
@@ -51,6 +54,7 @@ def _moving_function(name: str, blocks: Any, /, *args: object, **kwargs: Any) ->
 
 def _changing_method(name: str, at: int, matrix: Any, /, *args: Any, **kwargs: Any) -> None:
     """One that changes the matrix in place. The argument `at` holds the new entries."""
+    _require_writable(matrix)
     numbering = Numbering()
     numbered = numbering.of(matrix)
     given = [numbering.of(x) if n == at else static(x) for n, x in enumerate(args)]
@@ -60,8 +64,17 @@ def _changing_method(name: str, at: int, matrix: Any, /, *args: Any, **kwargs: A
     _become(matrix, numbering.looked_up(numbered, matrix.dtype))
 
 
+def _require_writable(matrix: Any) -> None:
+    if matrix.format not in FORMATS:
+        problem = f"a {type(matrix).__name__} cannot hold traced values"
+        advice = "Collect the entries, and make a matrix of (values, (rows, columns))."
+        raise located(UnsupportedError(f"{problem}. {advice}"))
+    if not is_traced(matrix) and id(matrix) in Caller.current().visible:
+        problem = "this sparse matrix is a constant, so it cannot take traced values"
+        raise located(UnsupportedError(f"{problem}. Change a copy, or pass it as an argument."))
+
+
 def _become(matrix: Any, other: Any) -> None:
-    needs(is_traced(matrix), "a traced matrix to write to")
     contents = dict(vars(other))
     vars(matrix).clear()
     vars(matrix).update(contents)
@@ -72,10 +85,26 @@ for _name in _METHODS.split():
 for _name in _FUNCTIONS.split():
     port("sparse", _name)(functools.partial(_moving_function, _name))
 for _name, _at in ("__setitem__", 1), ("setdiag", 0), ("resize", -1):
-    port("sparse", *methods(_name))(functools.partial(_changing_method, _name, _at))
+    port("sparse", *methods(_name), writes=True)(functools.partial(_changing_method, _name, _at))
 
 
-@port("sparse", *methods("sum_duplicates", "sort_indices", "eliminate_zeros", "prune"))
+def _scaled(operation: Function, matrix: Any, factor: Any) -> Any:
+    if is_sparse(factor) or shape_of(factor):
+        return NotImplemented
+    _require_writable(matrix)
+    matrix.data = operation(
+        matrix.data if is_traced(matrix) else as_array(matrix.data).copy(), factor
+    )
+    return matrix
+
+
+for _operation in operator.imul, operator.itruediv:
+    port("sparse", *methods(f"__{_operation.__name__}__"), writes=True)(
+        functools.partial(_scaled, _operation)
+    )
+
+
+@port("sparse", *methods("sum_duplicates", "sort_indices", "eliminate_zeros", "prune"), writes=True)
 def _tidy(matrix: Any) -> None:
     """The pattern cannot depend on the values, so zeros stay."""
     _become(matrix, canonical(matrix))
