@@ -215,6 +215,8 @@ def has_effects(function: object) -> bool:
         return False
     if is_foreign_class(type(getattr(function, "__self__", function))):
         return True
+    if type(function).__name__ == "fortran":  # f2py's routines claim to be built in.
+        return True
     home, name = home_of(function), getattr(function, "__name__", None)
     package = home.lstrip("_").partition(".")[0]
     if package in ("ntpath", "pathlib", "posixpath") and not isinstance(function, type):

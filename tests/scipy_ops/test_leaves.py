@@ -160,6 +160,64 @@ def test_matrix_functions_and_equations():
     assert "Library kernels:" in compiles(f, A, DEFINITE).explain()
 
 
+def test_blas_and_lapack():
+    blas, lapack = linalg.blas, linalg.lapack
+
+    def f(a, s):
+        root, _ = lapack.dpotrf(s, lower=1)
+        return (
+            [
+                blas.dgemm(2.0, a, s, trans_a=1, beta=0.5, c=a),
+                blas.dgemv(a[0, 0], a, s[0], trans=1),
+            ],
+            [blas.ddot(a[0], s[1]), blas.dnrm2(a[0]), blas.dasum(a[1]), blas.dsyrk(1.0, a)],
+            [blas.dger(2.0, a[0], s[0]), lapack.dpotrf(s, clean=0), lapack.dgesv(a, s)],
+            [g(root, a, lower=1) for g in (lapack.dpotrs, lapack.dtrtrs)],
+            lapack.dpotri(root, lower=1),
+        )
+
+    compiles(f, A, DEFINITE)
+
+
+def test_another_routine_of_lapack_is_a_host_call():
+    with pytest.warns(zy.HostCallWarning):
+        agrees(lambda a: linalg.lapack.dgetrf(a)[0] * 2, (A,), (DEFINITE,))
+
+
+@pytest.mark.parametrize("a", [DEFINITE, A - A.T + np.diag(U)])
+def test_the_eigenvalues_decide_the_dtype_of_the_vectors(a):
+    def f(a):
+        values, vectors = linalg.eig(a)
+        return vectors * np.exp(values) @ np.linalg.inv(vectors), vectors.dtype.itemsize
+
+    compiles(f, a)
+
+
+@pytest.mark.slow
+def test_further_routines():
+    bands, table = np.stack([X, T, 5 + T]), interpolate.splrep(T, X)
+
+    def f(x, u):
+        return (
+            [
+                linalg.solveh_banded(bands * x**2 / 50 + bands, x),
+                linalg.solveh_banded(bands[::-1] * u[1], x, lower=True),
+            ],
+            [
+                interpolate.splev(u, table, 1),
+                interpolate.splev(u, table, ext=3),
+                interpolate.splev(u, table, ext=1),
+            ],
+            [
+                signal.upfirdn(u, x, 2, 3),
+                signal.upfirdn(x, IMAGE, 4, 1, 0),
+                signal.resample_poly(x, 3, 2),
+            ],
+        )
+
+    compiles(f, X, U)
+
+
 def test_a_root_that_turns_complex_is_left_to_scipy():
     with pytest.warns(zy.HostCallWarning, match="sqrtm had no result"):
         agrees(lambda s: linalg.sqrtm(s), (DEFINITE,), (-DEFINITE,), (DEFINITE,))

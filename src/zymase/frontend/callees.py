@@ -92,6 +92,8 @@ def callee(function: Any) -> Any:
         return function
     if has_effects(own := _without_tripwire(function)):
         effect = functools.partial(_effect, function)
+        if tracing.route_of(own).port:
+            return functools.partial(library_call, function, effect, _construct)
         is_inside = HostCalls.current().library_depth > 0
         if tracing.is_differentiating.get() and is_pure_for_derivatives(own, is_inside):
             plain = functools.partial(_call_now, own) if is_inside else effect

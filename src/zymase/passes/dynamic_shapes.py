@@ -1,11 +1,12 @@
 """Spells variable lengths in standard StableHLO, for a module that leaves us.
 
-There an axis of any length is `?`, and an op that needs a length takes it as an operand: `reshape`
-becomes `dynamic_reshape`, and so on. Each function reads the lengths off its own arguments.
+There an axis of any length is `?`, and an op that needs a length takes it as an operand: `iota`
+becomes `dynamic_iota`, and so on. Each function reads the lengths off its own arguments.
 `normalize/refinement.py` goes the other way.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from zymase import hlo
 from zymase.hlo import Dim, Function, Op, Symbol, Value, dims
 from zymase.hlo.rewrite import Patterns, with_functions_mapped
 
+RESHAPE = "@zymase.reshape_like"
 _OPERATIONS = {"max": hlo.maximum, "min": hlo.minimum, "div": hlo.divide}
 
 
@@ -37,8 +39,10 @@ class _Writer:
         self.patterns = Patterns()
         self.patterns.on(hlo.SIZE)(lambda op, _: [self._length(op.host)])
         self.patterns.on("composite", "func.call")(self._call)
-        self.patterns.on("broadcast_in_dim", "reshape", "iota")(self._shaped)
+        self.patterns.on("broadcast_in_dim", "iota")(self._shaped)
+        self.patterns.on("reshape")(lambda op, xs: [self._reshaped(xs[0], op.result.shape)])
         self.patterns.on("slice", "dynamic_slice")(self._slice)
+        self.patterns.on("dot_general")(self._product)
         self.patterns.on("pad")(self._pad)
         self.patterns.on("gather")(self._gather)
         self.patterns.on("reduce_window", "convolution", "fft", "select_and_scatter")(
@@ -86,6 +90,43 @@ class _Writer:
         operands = [*inputs, self._vector(shape)]
         return hlo.emit(f"dynamic_{op.kind}", operands, op.result_types, attrs).results
 
+    def _product(self, op: Op, inputs: list[Value]) -> list[Value] | None:
+        """As a product of matrices or of stacks of them. IREE would need to reshape any other."""
+        (x, y), (x_batch, y_batch, x_summed, y_summed) = inputs, op.attrs["dot_dimension_numbers"]
+        left = [x_batch, hlo.other_axes(x.ndim, x_batch, x_summed), x_summed]
+        right = [y_batch, y_summed, hlo.other_axes(y.ndim, y_batch, y_summed)]
+        if not dims.is_variable((*x.shape, *y.shape)) or max(map(len, left + right)) < 2:
+            return None
+        if not x_batch:
+            del left[0], right[0]
+        x, y = self._grouped(x, left), self._grouped(y, right)
+        batch = (0,) * (x.ndim - 2)
+        attrs = {
+            **op.attrs,
+            "dot_dimension_numbers": hlo.DotDims(batch, batch, (x.ndim - 1,), (y.ndim - 2,)),
+        }
+        product = hlo.TensorType((*x.shape[:-1], y.shape[-1]), op.result.dtype)
+        return [
+            self._reshaped(
+                hlo.emit("dot_general", [x, y], [product], attrs).result, op.result.shape
+            )
+        ]
+
+    def _grouped(self, x: Value, groups: Sequence[Sequence[int]]) -> Value:
+        shape = tuple(math.prod(x.shape[axis] for axis in group) for group in groups)
+        return self._reshaped(hlo.transpose(x, [axis for group in groups for axis in group]), shape)
+
+    def _reshaped(self, x: Value, shape: hlo.Shape) -> Value:
+        """IREE has no `dynamic_reshape`. It expands this composite, which we read as a reshape."""
+        if x.shape == shape or not dims.is_variable((*x.shape, *shape)):
+            return hlo.reshape(x, shape)
+        blank = hlo.TensorType(shape, hlo.INDEX)
+        (like,) = hlo.emit(
+            "dynamic_iota", [self._vector(shape)], [blank], {"iota_dimension": 0}
+        ).results
+        gathered = with_dynamic_ops(hlo.build(_reshaped_like, [x.type, blank], RESHAPE[1:]))
+        return hlo.composite(RESHAPE, [x, like], gathered)[0]
+
     def _slice(self, op: Op, inputs: list[Value]) -> list[Value] | None:
         (x, *given), shape = inputs, op.result.shape
         if not dims.symbols_in([shape, op.attrs]):
@@ -111,6 +152,28 @@ class _Writer:
         return hlo.emit(
             "dynamic_gather", [*inputs, self._vector(sizes)], op.result_types, attrs
         ).results
+
+
+def _reshaped_like(x: Value, like: Value) -> list[Value]:
+    kept = [axis for axis, length in enumerate(like.shape) if length != 1]
+    if tuple(like.shape[axis] for axis in kept) == x.shape:
+        return [hlo.broadcast_in_dim(x, like.shape, kept)]
+    units = [axis for axis, length in enumerate(x.shape) if length == 1]
+    if tuple(n for n in x.shape if n != 1) == like.shape and hlo.is_float(x.dtype):
+        return [hlo.reduce_max(x, units)]
+    if x.ndim == 1:  # IREE would turn that gather into one that needs a reshape.
+        x = hlo.broadcast_in_dim(x, (1, *x.shape), [1])
+    shape = (*like.shape, 1)
+    position = hlo.full(shape, 0, hlo.INDEX)
+    for axis, length in enumerate(like.shape):
+        position = position * hlo.full(shape, length, hlo.INDEX) + hlo.iota(shape, axis)
+    indices = []
+    for length in reversed(x.shape):
+        indices.append(hlo.remainder(position, divisor := hlo.full(shape, length, hlo.INDEX)))
+        position = hlo.divide(position, divisor)
+    axes = tuple(range(x.ndim))
+    numbers = hlo.GatherDims((), axes, (), (), axes, like.ndim)
+    return [hlo.gather(x, hlo.concatenate(indices[::-1], like.ndim), numbers, (1,) * x.ndim)]
 
 
 def _fixed_windows(op: Op, inputs: list[Value]) -> None:

@@ -97,6 +97,7 @@ EQUALS: dict[str, Formula] = {
     "_binom_cdf": lambda k, n, p: sc.betainc(n - k, k + 1, 1 - p),
     "_binom_sf": lambda k, n, p: sc.betainc(k + 1, n - k, p),
     "_nbinom_cdf": lambda k, n, p: sc.betainc(n, k + 1, p),
+    "_nbinom_sf": lambda k, n, p: sc.betainc(k + 1, n, 1 - p),
     "_nbinom_pmf": lambda k, n, p: (
         np.exp(sc.xlogy(n, p) + sc.xlog1py(k, -p) - sc.betaln(n, k + 1)) / (n + k)
     ),

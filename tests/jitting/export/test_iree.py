@@ -73,7 +73,12 @@ def squared(weight, bias, x):
     return np.mean(perceptron(weight, bias, x) ** 2)
 
 
-@pytest.mark.parametrize("f", [perceptron, zy.grad(squared), zy.grad(squared, 2)])
+def folded(weight, bias, x):
+    pairs = (x.reshape(-1, 2) * bias[:2]).reshape(len(x), 2, 2)
+    return (pairs @ weight[:2])[:, 0]
+
+
+@pytest.mark.parametrize("f", [perceptron, folded, zy.grad(squared), zy.grad(squared, 2)])
 def test_any_batch_size(f, tmp_path):
     parameters = normal(4, 3), normal(3)
     module = zy.jit(f).lower(*parameters, zy.ShapeDtype(("batch", 4), np.float32))

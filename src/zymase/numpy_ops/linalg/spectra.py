@@ -79,6 +79,12 @@ def _eig_of(x: Value, vectors: bool) -> list[Value]:
     return results
 
 
+def complex_eig(a: Operand) -> list[TracedArray]:
+    """The values and the vectors, which are complex whatever NumPy's version."""
+    x, dtype = matrices(a)
+    return [rounded(result, dtype) for result in _eig_of(x, vectors=True)]
+
+
 def eigenvalues(a: Operand) -> TracedArray:
     """They are complex, whatever NumPy's version."""
     x, dtype = matrices(a)

@@ -159,6 +159,8 @@ def _average(
     axis = axis if axis is None else axis_tuple(axis, a.ndim)
     if weights is None:
         average = _mean(False, a, axis, keepdims=keepdims)
+        if average.size == 0 and type(average.size) is int:
+            raise ZeroDivisionError("division by zero")
         total: Any = _count(a, axis, keepdims, True) * 1.0
     else:
         weights = weights_for(a, weights, axis)

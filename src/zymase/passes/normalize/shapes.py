@@ -8,6 +8,7 @@ import numpy as np
 from zymase import hlo
 from zymase.hlo import Array, Op, Value
 from zymase.hlo.attributes import window_defaults
+from zymase.passes.dynamic_shapes import RESHAPE
 from zymase.passes.normalize.table import PATTERNS, emit_as, refusal
 
 _MAX_SHAPE_ELEMENTS = 256
@@ -60,6 +61,11 @@ def _set_dimension_size(op: Op, inputs: list[Value]) -> list[Value]:
 @PATTERNS.on("dynamic_reshape", "dynamic_iota")
 def _without_the_shape(op: Op, inputs: list[Value]) -> list[Value]:
     return emit_as(op.name.removeprefix("dynamic_"), op, inputs[:-1], **op.attrs)
+
+
+@PATTERNS.on(RESHAPE)
+def _reshape_like(op: Op, inputs: list[Value]) -> list[Value]:
+    return [hlo.reshape(inputs[0], op.result.shape)]
 
 
 @PATTERNS.on("dynamic_broadcast_in_dim")

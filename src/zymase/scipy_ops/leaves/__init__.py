@@ -1,3 +1,11 @@
 """Ports of the compiled routines that SciPy's Python calls, so that the rest can be traced."""
 
-from zymase.scipy_ops.leaves import cosines, decompositions, filters, resampling, spatial, splines
+from zymase.scipy_ops.leaves import (
+    cosines,
+    decompositions,
+    filters,
+    lapack,
+    resampling,
+    spatial,
+    splines,
+)

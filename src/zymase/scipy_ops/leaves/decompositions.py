@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from zymase.numpy_ops.linalg.spectra import eigenvalues
+from zymase.numpy_ops.linalg.spectra import complex_eig, eigenvalues
 from zymase.scipy_ops.kernels import System, kernel, solution, without_derivative
+from zymase.scipy_ops.linalg import solve_banded
 from zymase.scipy_ops.ports import Function, needs, original, port, unless
-from zymase.tracing import as_array, result_type, static
+from zymase.tracing import as_array, check, result_type, sizes, static, value_of
 from zymase.transforms.custom_rules import custom_jvp
-from zymase.transforms.derivatives import jvp
+from zymase.transforms.derivatives import jvp, stop_gradient
 
 
 def _finite(*arrays: Any, is_checked: bool = True) -> list[Any]:
@@ -44,8 +45,36 @@ def _lstsq(
 @port("linalg", "eig")
 def _eig(a: Any, *, right: bool = True, check_finite: bool = True) -> Any:
     (a,) = _matrices(a)
-    needs(a.dtype.kind == "c" or not static(right), "a complex matrix, if vectors are wanted")
-    return tuple(np.linalg.eig(a)) if static(right) else eigenvalues(a)
+    if not static(right) or a.dtype.kind == "c":
+        return tuple(np.linalg.eig(a)) if static(right) else eigenvalues(a)
+    values, vectors = complex_eig(a)
+    is_real = np.all(values.imag == 0)  # SciPy then gives real vectors.
+    if (trap := sizes.assumed("real", lambda: TypeError("the eigenvalues are complex"))) is None:
+        unless(is_real, "the eigenvalues were real, and once complex")
+        return values, vectors
+    check(value_of(~is_real), trap)
+    return values, vectors.real.copy()
+
+
+@port("linalg", "solveh_banded")
+def _solveh_banded(
+    ab: Any, b: Any, *, lower: bool = False, check_finite: bool = True, **_: bool
+) -> Any:
+    """SciPy finds out whether the matrix is positive definite."""
+    ab, b = _finite(ab, b, is_checked=check_finite)
+    needs(ab.ndim == 2 and len(ab) <= len(b), "one matrix at a time")
+    lower, width = bool(static(lower)), len(ab) - 1
+
+    def is_definite(bands: Any) -> bool:
+        (factorise,) = original("linalg", "get_lapack_funcs")(["pbtrf"], [bands])
+        return bool(factorise(bands, lower=lower)[1] == 0)
+
+    (holds,) = kernel("scipy.linalg.lapack.pbtrf", is_definite, [np.True_], stop_gradient(ab))
+    unless(~holds, "the matrix was not positive definite")
+    own = list(ab if lower else ab[::-1])
+    mirrored = [np.roll(row, n if lower else -n).conj() for n, row in enumerate(own)][1:]
+    above, below = (mirrored, own[1:]) if lower else (own[1:], mirrored)
+    return solve_banded((width, width), np.stack([*above[::-1], own[0].real, *below]), b)
 
 
 @port("linalg", "eigvals")

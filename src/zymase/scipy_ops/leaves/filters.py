@@ -1,6 +1,7 @@
 """The filters of `scipy.signal` and `scipy.ndimage`."""
 
 import functools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,6 +65,29 @@ def _convolve2d(x: Any, weights: Any, flips: int, mode: int, boundary: int, fill
     x = as_array(x).astype(result_type(x, weights))
     padded = _padded(x, widths, {0: "constant", 4: "symmetric", 8: "wrap"}[boundary], fill)
     return _correlated(padded, weights[::-1, ::-1] if flips else weights)
+
+
+@port("signal", "upfirdn")
+def _upfirdn(
+    h: Any,
+    x: Any,
+    up: int = 1,
+    down: int = 1,
+    axis: int = -1,
+    mode: str = "constant",
+    cval: Any = 0,
+) -> Any:
+    up, down, h = operator.index(static(up)), operator.index(static(down)), as_array(h)
+    needs(
+        mode == "constant" and static(cval) == 0 and min(up, down, h.size) > 0, "zeros at the ends"
+    )
+    x = moveaxis(x, axis, -1).astype(result_type(h, x, np.float32(0)))
+    # Output n takes every `up`-th weight, from its phase on.
+    places = np.arange(0, (x.shape[-1] - 1) * up + len(h), down)[:, None]
+    back = np.arange(count := -(-len(h) // up))
+    weights = np.pad(h, (0, count * up - len(h)))[places % up + up * back]
+    samples = _padded(x, [(0, 0)] * (x.ndim - 1) + [(count, count)], "constant")
+    return np.moveaxis(np.sum(samples[..., count + places // up - back] * weights, -1), -1, axis)
 
 
 def _recursion(b: Any, a: Any, x: Any, state: Any) -> tuple[Any, Any]:

@@ -1,10 +1,12 @@
 """The evaluation of `scipy.interpolate`'s piecewise polynomials, B-splines and grids."""
 
 import math
+import types
 from typing import Any
 
 import numpy as np
 
+from zymase import frontend
 from zymase.numpy_ops.manipulation.reshaping import moveaxis
 from zymase.scipy_ops.ports import needs, original, port, unless
 from zymase.scipy_ops.sparse.solves import TracedLU
@@ -82,6 +84,17 @@ def _bspline(spline: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     return np.moveaxis(found, range(x.ndim), range(spline.axis, spline.axis + x.ndim))
 
 
+@port("interpolate", "splev")
+def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
+    t, c, k = tck
+    needs(not isinstance(c, list) and as_array(c).ndim == 1, "one curve")
+    spline, x = types.SimpleNamespace(t=t, c=c, k=static(k), axis=0), as_array(x)
+    low, high = as_array(t)[spline.k], as_array(t)[-spline.k - 1]
+    needs(static(ext) in (0, 1) or (static(ext), static(der)) == (3, 0), "ext=0, 1 or 3")
+    found = _bspline(spline, np.clip(x, low, high) if static(ext) == 3 else x, der, True)
+    return np.where((x < low) | (x > high), 0, found) if static(ext) == 1 else found
+
+
 @port("interpolate", "make_interp_spline")
 def _interpolating(
     x: Any,
@@ -110,8 +123,7 @@ def _interpolating(
         unless(~np.isfinite(y), "the values were not finite")
     values = np.pad(y.reshape(len(x), -1), ((0, 2 if nu else 0), (0, 0)))
     c = TracedLU(rows, y.dtype, True).solve(values).reshape(-1, *y.shape[1:])
-    vars(spline)["_c" if "_c" in vars(spline) else "c"], spline.axis = c, axis % y.ndim
-    return spline
+    return frontend.callee(spline.construct_fast)(spline.t, c, k, axis=axis % y.ndim)
 
 
 @port("interpolate._interpnd", "_ndim_coords_from_arrays")
