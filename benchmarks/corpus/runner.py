@@ -4,6 +4,7 @@ import argparse
 import concurrent.futures
 import multiprocessing
 import os
+import signal
 import statistics
 import time
 import warnings
@@ -15,6 +16,7 @@ import zymase as zy
 from benchmarks.corpus import first, second
 
 SETS = {"first": first.PACKAGES, "second": second.PACKAGES}
+_SECONDS = 40
 
 
 class Outcome(NamedTuple):
@@ -33,11 +35,23 @@ def _numbers(result):
     return np.concatenate([np.ravel(np.real(result)), np.ravel(np.imag(result))])
 
 
+class TooSlow(BaseException):
+    """No `Exception`, which would only lead to another trace."""
+
+
+def _give_up(*_):
+    raise TooSlow(f"no answer in {_SECONDS} s")
+
+
 def _attempt(check):
+    signal.signal(signal.SIGALRM, _give_up)
+    signal.alarm(_SECONDS)
     try:
         return "ok" if check() else "WRONG"
-    except Exception as error:
+    except (Exception, TooSlow) as error:
         return f"{type(error).__name__}: {' '.join(str(error).split())[:500]}"
+    finally:
+        signal.alarm(0)
 
 
 def _slope_agrees(f, x, scale):
