@@ -133,6 +133,7 @@ def test_a_search_that_stopped_short_has_no_derivative():
     "f",
     [
         lambda p: integrate.quad(lambda x: math.exp(-p[0] * x * x), p[1], 0),
+        lambda p: integrate.quad(lambda x: np.exp(-((1000 * p[0] * x) ** 2)), -1, 1, epsabs=1e-13),
         lambda p: integrate.fixed_quad(lambda x: np.cos(p[0] * x), 0, p[1]),
         lambda p: integrate.quad(lambda x: 1 / (p[0] + (x - p[1]) ** 2), -np.inf, np.inf),
         lambda p: integrate.quad(lambda x: p[0] / np.sqrt(x) + abs(x - p[1]), 0, 1),

@@ -115,6 +115,15 @@ def test_a_solve_takes_every_transform():
     assert_same(zy.vmap(sparsely)(np.stack([V, -V])), np.array([sparsely(V), sparsely(-V)]))
 
 
+@pytest.mark.filterwarnings("ignore::zymase.HostCallWarning")
+def test_operators_and_factors_are_left_to_scipy():
+    def f(x):
+        operator = linalg.LinearOperator((6, 6), lambda v: v * (x * x + 1), dtype=float)
+        return linalg.cg(operator, X)[0], linalg.splu(sparse.diags(x, format="csc")).U.diagonal()
+
+    agrees(f, (X,), (2 * X,))
+
+
 def test_a_singular_matrix():
     def f(v):
         return linalg.spsolve(sparse.diags(v, format="csc"), X)

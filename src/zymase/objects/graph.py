@@ -275,7 +275,7 @@ class Graph:
                 or self._refers_back(value, key)
                 or (self._escapes and self._holds_leaves(value))
             ]
-            if keys and not node.frozen:
+            if keys and (not node.frozen or (self._escapes and node.in_library_object)):
                 node.container = Cells(keys)
                 self._expand(node, frozen=False)
 

@@ -93,7 +93,7 @@ def _evaluate(
         is_inside = ((z > low) | ((z == low) & hasattr(distribution, "pmf"))) & (z < high)
     with np.errstate(divide="ignore"):
         below, above = np.log(_OUTSIDE[plain]) if method != plain else _OUTSIDE[plain]
-    found = np.where(is_inside & np.isfinite(z), found, np.where(z >= high, above, below))
+    found = np.where(is_inside, found, np.where(z >= high, above, below))
     return np.where(is_valid, found, np.nan)[()]
 
 

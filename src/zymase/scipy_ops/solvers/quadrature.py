@@ -13,7 +13,7 @@ from zymase.tracing import as_array, as_python_number, dtype_of, is_traced, stat
 from zymase.transforms.derivatives import stop_gradient
 from zymase.transforms.vmap import vmap
 
-_FIRST, _FINE, _COARSE = 2, 21, 14
+_FIRST, _FINE, _COARSE = 3, 21, 14  # Two are odd, so that a peak in the middle is seen.
 _ROOM = 4
 """Times the limit on the intervals, since SciPy extrapolates and we only bisect."""
 

@@ -85,14 +85,24 @@ def _solved(system: System, entries: tuple[Any, ...], b: Any, dtype: Any, trans:
     return solution({"N": system, "T": system.transposed}[trans], entries, b)
 
 
+def _part_of_factors(name: str, matrix: Any, **options: Any) -> Any:
+    return getattr(original("sparse.linalg", "splu")(matrix, **options), name)
+
+
 class TracedLU:
     """What `splu` gives for a traced matrix."""
 
     def __init__(self, matrix: Any, dtype: Any, is_strict: bool, **options: Any) -> None:
         pattern, self._entries = _split(_compressed(matrix, dtype))
-        self.shape, self._dtype = pattern.shape, dtype
+        self.shape, self._dtype, self._given = pattern.shape, dtype, (matrix, options)
         factors = _Factors(pattern, is_strict, static(options))
         self._system = _system("scipy.sparse.linalg.splu", factors, pattern)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("L", "U", "nnz", "perm_c", "perm_r"):
+            raise AttributeError(f"'SuperLU' object has no attribute {name!r}")
+        (matrix, options), why = self._given, "the values decide the pattern of the factors."
+        return host.call(_part_of_factors, [name, matrix], options, name=f"SuperLU.{name}", why=why)
 
     def solve(self, rhs: Any, trans: str = "N") -> Any:
         if as_array(rhs).shape[:1] != self.shape[:1]:
