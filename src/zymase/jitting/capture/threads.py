@@ -1,6 +1,7 @@
 """How other threads cope while the globals and cells that a trace names hold stand-ins."""
 
 import contextlib
+import gc
 import sys
 import threading
 import time
@@ -15,6 +16,7 @@ LOCK = threading.RLock()
 """Held while the user's own objects hold stand-ins, which no other thread's walk may see."""
 _SECONDS_UNTIL_DEADLOCK = 20.0
 _tracing_thread: int | None = None
+_looking = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -28,12 +30,24 @@ def exclusively() -> Iterator[None]:
             _tracing_thread = outer
 
 
+def _is_waiting(thread: int) -> bool:
+    """Python 3.11 deadlocks if it collects garbage while it lists the threads' frames."""
+    with _looking:
+        was_enabled = gc.isenabled()
+        try:
+            gc.disable()
+            frame = sys._current_frames().get(thread)
+        finally:
+            if was_enabled:
+                gc.enable()
+    return frame is None or frame.f_globals.get("__name__") == "threading"
+
+
 def _wait_for_other_trace() -> None:
     """Raise if the thread that is tracing waits for others so long that it must be for this one."""
     last_moved = time.monotonic()
-    while (thread := _tracing_thread) not in (None, threading.get_ident()):
-        frame = sys._current_frames().get(thread)
-        if frame is not None and frame.f_globals.get("__name__") != "threading":
+    while (thread := _tracing_thread) is not None and thread != threading.get_ident():
+        if not _is_waiting(thread):
             last_moved = time.monotonic()
         elif time.monotonic() - last_moved > _SECONDS_UNTIL_DEADLOCK:
             problem = "a function that is being traced waits for this thread, which must trace too"
