@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 import zymase as zy
-from benchmarks.corpus import first, second
+from benchmarks.corpus import first, more, unseen
 
-SETS = {"first": first.PACKAGES, "second": second.PACKAGES}
+SETS = {"studied": first.PACKAGES + more.PACKAGES, "unseen": unseen.PACKAGES}
 _SECONDS = 40
 
 

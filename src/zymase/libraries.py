@@ -53,7 +53,7 @@ LIBRARIES: dict[str, Trait] = {
     "numpy.polynomial": _NUMERICAL | Trait.TRACED,
     "scipy": _NUMERICAL | Trait.TRACED,
     "scipy.sparse": _NUMERICAL,
-    "sklearn": Trait.NATIVE | Trait.TRACED,
+    "scipy.sparse.linalg._interface": _NUMERICAL | Trait.TRACED,
     "statistics": Trait.PURE | Trait.TRACED,
     **dict.fromkeys(("random", "uarray"), Trait.DISPATCHED | Trait.PURE),
     **dict.fromkeys(("ml_dtypes", "opt_einsum", "sympy"), Trait.NATIVE | Trait.PURE),
@@ -84,7 +84,6 @@ _PURE_ON_PATHS = {
 """Whatever else takes a path may look at the disk."""
 _PURE_CLASSES = (BaseException, enum.Enum, tuple, dict, type, types.ModuleType, threading.local)
 
-_HELPERS_OF_SKLEARN = ("sklearn.metrics", "sklearn.preprocessing", "sklearn.utils")
 STREAMS = ("stdin", "stdout", "stderr")
 _IMMUTABLE_TYPE = 1 << 8
 
@@ -137,6 +136,14 @@ def _file_of(module: object) -> object:
     return vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
 
 
+def file_of_module(name: str) -> str | None:
+    """If it has put another object in its place in `sys.modules`, the file of its package."""
+    module = sys.modules.get(name)
+    if module is None or isinstance(module, types.ModuleType):
+        return getattr(module, "__file__", None)
+    return file_of_module(name.rpartition(".")[0]) or f"<{name}>"
+
+
 def is_traced_file(file: str) -> bool:
     """Whether its code must find that stand-ins behave as what they stand for."""
     return not is_library_file(file) or is_traced_library(file)
@@ -159,7 +166,7 @@ def _is_foreign_module(module: str) -> bool:
     """Whether it is a library's that we neither trace nor know to be pure."""
     if has_trait(module, Trait.PURE):
         return False
-    file = getattr(sys.modules.get(module), "__file__", None)
+    file = file_of_module(module)
     if file is None:
         return module in sys.builtin_module_names or has_trait(module, Trait.NATIVE)
     return is_library_file(file) or file.endswith((".so", ".pyd"))
@@ -195,18 +202,9 @@ def home_of(function: object) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _takes_a_seed(function: types.FunctionType) -> bool:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
-    return not {"random_state", "rng", "seed"}.isdisjoint(names)
-
-
-def is_pure_for_derivatives(function: object, is_inside: bool) -> bool:
-    """scikit-learn's metrics and helpers, and all that they call. Its estimators keep a state."""
-    if not (home := home_of(function)).startswith("sklearn."):
-        return False
-    is_plain = type(function) is types.FunctionType and not _takes_a_seed(function)
-    is_helper = str(getattr(function, "__module__", home)).startswith(_HELPERS_OF_SKLEARN)
-    return is_inside or (is_plain and is_helper)
+    parameters = inspect.signature(function).parameters
+    seeds = (parameters.get(name) for name in ("random_state", "rng", "seed"))
+    return any(seed and type(seed.default) is not tuple for seed in seeds)  # `iqr`'s is a range.
 
 
 def has_effects(function: object) -> bool:

@@ -260,3 +260,40 @@ def test_special_functions_to_second_order():
 def test_a_missing_partial_derivative_is_an_error():
     with pytest.raises(zy.UnsupportedError, match=r"jv .* no derivative by its argument 1"):
         zy.grad(lambda order: special.jv(order, 1.0))(0.5)
+
+
+def test_schur_forms_and_fractional_powers():
+    turning = np.array([[1, -2, 0.3], [1.5, 0.8, 0.1], [0.2, 0.4, 3]])
+    compiles(lambda a, b: [linalg.schur(a), linalg.schur(b)], DEFINITE + A / 9, turning)
+    compiles(lambda a: linalg.schur(a, "complex"), turning, slope_rtol=None)
+    compiles(lambda a: [linalg.fractional_matrix_power(a, t) for t in (0.3, -2)], DEFINITE)
+
+
+def test_fitpack_splines():
+    def f(y, z, x):
+        curve = interpolate.InterpolatedUnivariateSpline(T, y, ext="const")
+        surface = interpolate.RectBivariateSpline(T[:6], T[:7], z, ky=2)
+        return [
+            interpolate.splev(x, interpolate.splrep(T, y, k=2)),
+            *(curve(x), curve.get_coeffs(), interpolate.UnivariateSpline(T, y, s=0)(x, 1)),
+            *(surface(x, x / 2), surface.ev(x, x / 2, dx=1)),
+        ]
+
+    compiles(f, X, IMAGE, U)
+
+
+@pytest.mark.parametrize("kernel", first_is_quick("thin_plate_spline", "cubic", "gaussian"))
+def test_radial_basis_functions(kernel):
+    def f(points, y, x):
+        return interpolate.RBFInterpolator(points, y, kernel=kernel, epsilon=0.7, smoothing=0.1)(x)
+
+    compiles(f, IMAGE[:, :2], IMAGE[:, 2:4], WEIGHTS[:, :2])
+
+
+def test_scattered_points():
+    points = IMAGE[:, :2].copy()
+
+    def f(y, x):
+        return [interpolate.griddata(points, y, x, method, 0.5) for method in ("linear", "nearest")]
+
+    compiles(f, IMAGE[:, 2], (points[:4] + points[1:5] + points[2:]) / [[3], [3], [3], [0.1]])

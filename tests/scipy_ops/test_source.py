@@ -93,3 +93,12 @@ def test_with_the_array_api_switched_on(tmp_path):
     environment = {**os.environ, "SCIPY_ARRAY_API": "1"}
     (script := tmp_path / "script.py").write_text(program)
     subprocess.run([sys.executable, script], check=True, env=environment)
+
+
+def test_records_classmethods_and_ranges_that_look_like_seeds():
+    def f(y):
+        fitted = np.polynomial.Polynomial.fit(np.arange(9.0), y, 2)
+        mass = stats.truncnorm.logpdf(y[0] + 5, 2, 9) + stats.truncnorm.logpdf(y[1], -9, y[2] + 9)
+        return [fitted(3.3), stats.iqr(y), stats.describe(y).variance, mass]
+
+    compiles(f, RNG.normal(size=9))

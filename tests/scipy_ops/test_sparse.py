@@ -150,3 +150,38 @@ def test_nothing_is_made_dense():
 
     k = np.ones(100_000)
     np.testing.assert_allclose(zy.grad(f)(k) @ k, -2 * f(k))
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+def test_results_that_are_matrices():
+    def f(a):
+        m = sparse.csr_matrix(a)
+        whole, rows = m.todense(), m.sum(axis=1)
+        own = np.matrix(a)
+        own[0] *= 2
+        results = [rows.A1, m.mean(0), whole * whole.T, whole**2, whole.I, m + a, m @ own]
+        results += [a * own, np.multiply(own, own), np.sum(own, 0) * rows, own[1], own[1, 2]]
+        return [np.asarray(x) for x in (*results, np.hstack([own, rows]), 2 - own[:, 1] / 3)]
+
+    a = RNG.normal(size=(3, 3))
+    compiles(f, a)
+    _, aux = zy.grad(lambda a: (a.sum(), np.asmatrix(a) * 2), has_aux=True)(a)
+    assert type(aux) is np.matrix and np.array_equal(aux, 2 * a)
+
+
+@pytest.mark.parametrize("method", [linalg.cg, linalg.gmres])
+def test_solves_with_an_operator(method):
+    def f(a, b):
+        def product(x):
+            return a @ (a.T @ x) + x if method is linalg.cg else a @ x + 4 * x
+
+        return method(linalg.LinearOperator((4, 4), product, dtype=float), b, rtol=1e-13)[0]
+
+    compiles(f, RNG.normal(size=(4, 4)), RNG.normal(size=4))
+
+
+def test_the_action_of_an_exponential():
+    def f(k, b):
+        return linalg.expm_multiply(sparse.diags([k[1:], -5 * k**2], [1, 0], format="csr"), b)
+
+    compiles(f, RNG.normal(size=5), RNG.normal(size=(5, 2)))

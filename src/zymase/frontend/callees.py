@@ -26,15 +26,14 @@ from zymase.frontend.rewrite.source import converted, is_converted
 from zymase.frontend.text import text_method
 from zymase.libraries import (
     Trait,
+    file_of_module,
     has_effects,
     has_trait,
     home_of,
     is_installed,
-    is_pure_for_derivatives,
 )
-from zymase.objects import Kind, Scopes, kind_of
+from zymase.objects import Scopes
 from zymase.tracing import HostObject, host
-from zymase.tracing.host import HostCalls
 
 _SCALAR_TO_ARRAY = ("reshape", "ravel", "flatten", "repeat")
 
@@ -75,7 +74,7 @@ def callee(function: Any) -> Any:
         return functools.partial(callee(function.func), *function.args, **function.keywords)
     if kind in (type, abc.ABCMeta) and Scopes.is_users_class(function):
         construct = functools.partial(_construct, function)
-        if is_installed(getattr(sys.modules.get(function.__module__), "__file__", None)):
+        if is_installed(file_of_module(function.__module__)):
             return functools.partial(package_call, function, lambda: construct)
         return construct
     if Scopes.is_users_class(kind) and not issubclass(kind, type):
@@ -92,12 +91,9 @@ def callee(function: Any) -> Any:
         return function
     if has_effects(own := _without_tripwire(function)):
         effect = functools.partial(_effect, function)
+        tracing.implementation_of(own)  # This loads the ports.
         if tracing.route_of(own).port:
             return functools.partial(library_call, function, effect, _construct)
-        is_inside = HostCalls.current().library_depth > 0
-        if tracing.is_differentiating.get() and is_pure_for_derivatives(own, is_inside):
-            plain = functools.partial(_call_now, own) if is_inside else effect
-            return functools.partial(library_call, function, plain, _construct)
         return effect
     if is_traceable(own):
         return functools.partial(library_call, function, _untraced(own), _construct)
@@ -106,14 +102,6 @@ def callee(function: Any) -> Any:
 
 def _effect(function: object, /, *args: object, **kwargs: object) -> Any:
     return host.effect(function, args, kwargs)
-
-
-def _call_now(function: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
-    """A new array gets a stand-in, so that traced values can be written to it."""
-    result = function(*args, **kwargs)
-    is_given = any(result is x for x in (*args, *kwargs.values()))
-    is_new = kind_of(result) is Kind.ARRAY and not is_given
-    return tracing.known_array(np.array(result)) if is_new else result
 
 
 def _without_tripwire(function: Any) -> Any:

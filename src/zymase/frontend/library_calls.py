@@ -42,6 +42,9 @@ Function = Callable[..., Any]
 _DISPATCHER: Any = type(np.sum)
 _STAND_INS = Kind.TRACED | Kind.HOST
 _SOLVERS = ("scipy.optimize", "scipy.integrate", "scipy.differentiate", "scipy._lib._elementwise")
+_UNKNOWN_SOLVER = (
+    "the derivative of a solution is not that of the solver's steps. Use zymase.custom_root."
+)
 
 
 def is_traceable(function: object) -> bool:
@@ -49,6 +52,8 @@ def is_traceable(function: object) -> bool:
     home = home_of(function)
     if type(function) is types.BuiltinMethodType and _unbound(function, ())[0] is not function:
         return True
+    if home.startswith("numpy.polynomial"):
+        return route_of(function).implementation is None and is_differentiating.get()
     if home.partition(".")[0] == "numpy" and type(function) in (types.FunctionType, _DISPATCHER):
         route, is_inside = route_of(function), HostCalls.current().library_depth > 0
         is_wanted = is_differentiating.get() and route.refusal == DEFAULT_ROUTE.refusal
@@ -90,6 +95,8 @@ def library_call(
     reach = _Reach(own, (given, kwargs), is_inside := calls.library_depth > 0)
     untraced = _on_host(function) if reach.is_held else plain
     is_opaque = _is_solver(own, given, kwargs) or (reach.has_users_code and not is_inside)
+    if reach.is_live and not port and _is_solver(own, given, kwargs) and not is_inside:
+        return _on_host(function, _UNKNOWN_SOLVER)(*args, **kwargs)
     if not reach.is_live or not (source := port or (not is_opaque and _source_of(own, construct))):
         return untraced(*args, **kwargs)
     if is_inside or not route_of(own).may_run_on_host:
@@ -205,6 +212,8 @@ def _source_of(function: Any, construct: Function) -> Function | None:
     function = inspect.unwrap(function) if type(function) is _DISPATCHER else function
     if not has_trait(home := home_of(function), Trait.TRACED) and not home.startswith("numpy."):
         return None
+    if isinstance(function, type) and issubclass(function, tuple) and hasattr(function, "_fields"):
+        return function  # A record of results.
     if isinstance(function, type):
         is_python = type(function.__init__) is types.FunctionType  # type: ignore[misc]
         return functools.partial(construct, function) if is_python else None

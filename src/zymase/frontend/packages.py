@@ -1,27 +1,43 @@
 """Calls into installed packages. They are traced, and if that fails, made on the host."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 from zymase.errors import line_of, user_line
 from zymase.frontend.reads import Reader
 from zymase.libraries import home_of, is_installed
 from zymase.objects import Reads
-from zymase.tracing import Caller, Retrace, RolledLoops, TraceLocal, host, is_differentiating
+from zymase.tracing import Caller, Retrace, RolledLoops, TraceLocal, Work, host, is_differentiating
 from zymase.tracing.host import HostCalls, Knowledge
 from zymase.tracing.host.knowledge import Site
 from zymase.tracing.registry import name_of
 
+# Past these limits, one host call serves better than tracing, unless a derivative needs the trace.
 _MOST_FUNCTIONS = 60
-"""A call that gets no traced value and runs more functions than this is not worth tracing."""
+"""For a call that gets no traced value."""
+_MOST_FUNCTIONS_BEFORE_A_TRAP = 15
+"""Each trap costs another trace, and a call with so many layers tends to have many."""
+_MOST_WORK = 10_000
+
+
+class _Open(NamedTuple):
+    """The outermost call into a package."""
+
+    site: Site
+    given: object
+    functions: int
+    """How many had run before it."""
+    work: float
+
+    def has_run_over(self, functions: int) -> bool:
+        return len(Reader.current().functions) - self.functions > functions
 
 
 class PackageCalls(TraceLocal):
     def __init__(self) -> None:
         self.failed: tuple[Site, BaseException] | None = None
         """The outermost call that an exception has left."""
-        self.outermost: tuple[Site, object, int] | None = None
-        """The open call, its arguments, and how many functions had run before it."""
+        self.outermost: _Open | None = None
         self.depth = 0
         self.needs_derivative = False
         """Whether that call was being differentiated, so that a host call is of little use."""
@@ -47,6 +63,16 @@ def _has_run(site: Site, calls: HostCalls) -> bool:
     return any(frame[:2] == site[1] for stack in stacks for frame in stack[1:])
 
 
+def _may_move(site: Site) -> bool:
+    calls = HostCalls.current()
+    return not (is_differentiating.get() or calls.is_strict or _has_run(site, calls))
+
+
+def _leave_to_the_host(site: Site, why: str) -> NoReturn:
+    knowledge = _with(HostCalls.current().knowledge, site, why)
+    raise Retrace(RolledLoops.current().plan, host=knowledge, reads=Reads(), groups=())
+
+
 def package_call(
     function: Callable[..., object],
     traced: Callable[[], Callable[..., object]],
@@ -61,17 +87,25 @@ def package_call(
     site = (name_of(function), user_line())
     if why := calls.knowledge.packages_on_host.get(site):
         return host.call(function, args, kwargs, why=why)
-    count = len(Reader.current().functions)
+    work = Work.current().calls
     if not state.depth and calls.will_run:
-        state.outermost = (site, (function, args, kwargs), count)
-    elif state.outermost and count - state.outermost[2] > _MOST_FUNCTIONS:
-        (outer, given, _), state.outermost = state.outermost, None
-        if not host.holds_live_value(given):
-            knowledge = _with(calls.knowledge, outer, "it is too large to trace.")
-            raise Retrace(RolledLoops.current().plan, host=knowledge, reads=Reads(), groups=())
+        count = len(Reader.current().functions)
+        state.outermost = _Open(site, (function, args, kwargs), count, work)
+    elif call := state.outermost:
+        if work - call.work > _MOST_WORK and _may_move(call.site):
+            _leave_to_the_host(call.site, "it is too large to trace. Pass strict=True to insist.")
+        if call.given and call.has_run_over(_MOST_FUNCTIONS):
+            if not host.holds_live_value(call.given):
+                _leave_to_the_host(call.site, "it is too large to trace.")
+            state.outermost = call._replace(given=None)
     state.depth, emitted = state.depth + 1, calls.emitted
     try:
         return traced()(*args, **kwargs)
+    except host.Suspended as trap:
+        call = state.outermost
+        if call and call.has_run_over(_MOST_FUNCTIONS_BEFORE_A_TRAP) and _may_move(call.site):
+            _leave_to_the_host(call.site, f"it calls {trap}, which cannot be traced.")
+        raise
     except Exception as error:
         would_repeat = calls.has_effects and calls.emitted > emitted and _has_run(site, calls)
         state.failed = None if would_repeat else (site, error)

@@ -11,7 +11,7 @@ import types
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sized
 from typing import Any
 
-from zymase.libraries import is_installed, is_our_file, is_users_code
+from zymase.libraries import file_of_module, is_installed, is_our_file, is_users_code
 from zymase.objects.atoms import is_immutable
 from zymase.objects.attributes import is_hook
 from zymase.objects.containers import Container, Items, Key, solid_base
@@ -247,7 +247,7 @@ class Scopes:
             return False
         if cls.__module__ in ("types", "abc", "builtins"):  # Also made by `type()` or `exec`.
             return getattr(module, cls.__name__, None) is not cls
-        return is_users_code(getattr(module, "__file__", None), cls.__module__)
+        return is_users_code(file_of_module(cls.__module__), cls.__module__)
 
     @staticmethod
     def is_users_function(function: types.FunctionType) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -13,12 +12,10 @@ import numpy as np
 from zymase import hlo
 from zymase.errors import UnsupportedError
 from zymase.hlo.composites.stacking import surrogate
-from zymase.numpy_ops.manipulation.reshaping import moveaxis
 from zymase.scipy_ops import linalg
 from zymase.scipy_ops.special import refuse_complex, sc
 from zymase.tracing import (
     as_array,
-    check,
     implements,
     on_first_use,
     register,
@@ -29,7 +26,7 @@ from zymase.tracing import (
     value_of,
     wrap,
 )
-from zymase.tracing.arrays.annotations import Axes, DTypeArg, Numeric, Operand
+from zymase.tracing.arrays.annotations import Axes, DTypeArg, Operand
 
 
 def _logsumexp(
@@ -80,20 +77,6 @@ def _log_softmax(x: Operand, axis: Axes = None) -> Any:
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
-def _polygamma(n: Operand, x: Operand) -> Any:
-    n, x = as_array(n), as_array(x)
-    by_zeta = (-1.0) ** (n + 1) * sc.gamma(n + 1.0) * sc.zeta(n + 1, x)
-    return np.where(np.equal(n, 0), sc.psi(x), by_zeta)
-
-
-def _multigammaln(a: Operand, d: int) -> Any:
-    a, d = as_array(a), operator.index(static(d))
-    message = f"condition a > 0.5 * (d-1) ({0.5 * (d - 1)}) not met"
-    check(value_of(a <= 0.5 * (d - 1)), lambda: ValueError(message))
-    terms = sc.gammaln(np.stack([a - j / 2 for j in range(d)]))
-    return d * (d - 1) * 0.25 * np.log(np.pi) + np.sum(terms, 0)
-
-
 def _factorial(n: Operand) -> Any:
     n = _real(n, float)
     return np.where(n < 0, 0, sc.gamma(np.maximum(n, 0) + 1))[()]
@@ -123,23 +106,6 @@ def _fourier(name: str) -> Callable[..., Any]:
     return transform
 
 
-def _cumulative_trapezoid(
-    y: Operand,
-    x: Operand | None = None,
-    dx: Numeric = 1.0,
-    axis: int = -1,
-    initial: Operand | None = None,
-) -> Any:
-    if static(initial) not in (None, 0):
-        raise ValueError("`initial` must be `None` or `0`.")
-    y = moveaxis(y, axis, -1)
-    if x is not None:
-        dx = np.diff(as_array(x) if as_array(x).ndim == 1 else moveaxis(x, axis, -1))
-    areas = dx * (y[..., 1:] + y[..., :-1]) / 2.0
-    sums = np.cumulative_sum(areas, axis=-1, include_initial=initial is not None)
-    return np.moveaxis(sums, -1, axis)
-
-
 FOURIER = [f"{kind}fft{axes}" for kind in ("", "i", "r", "ir") for axes in ("", "2", "n")]
 FUNCTIONS: dict[tuple[str, str], Callable[..., Any] | None] = {
     **{
@@ -151,22 +117,19 @@ FUNCTIONS: dict[tuple[str, str], Callable[..., Any] | None] = {
     **{("scipy.fft", name): _fourier(name) for name in FOURIER},
     ("scipy.fft", "fftshift"): functools.partial(traced_call, np.fft.fftshift),
     ("scipy.fft", "ifftshift"): functools.partial(traced_call, np.fft.ifftshift),
-    ("scipy.integrate", "cumulative_trapezoid"): _cumulative_trapezoid,
     ("scipy.integrate", "trapezoid"): functools.partial(traced_call, np.trapezoid),
     ("scipy.special", "comb"): _comb,
     ("scipy.special", "factorial"): _factorial,
     ("scipy.special", "log_softmax"): _log_softmax,
     ("scipy.special", "logsumexp"): _logsumexp,
-    ("scipy.special", "multigammaln"): _multigammaln,
-    ("scipy.special", "polygamma"): _polygamma,
     ("scipy.special", "softmax"): _softmax,
     ("scipy.special", "softplus"): None,
     ("scipy.special", "zeta"): None,
 }
 """By module and name. None stands for SciPy's own code, where that only calls ufuncs."""
 _ON_VARIABLE_SIZES = (
-    *("cholesky", "solve", "solve_triangular", "cumulative_trapezoid", "trapezoid", "comb"),
-    *("factorial", "log_softmax", "logsumexp", "polygamma", "softmax", "softplus", "zeta"),
+    *("cholesky", "solve", "solve_triangular", "trapezoid", "comb"),
+    *("factorial", "log_softmax", "logsumexp", "softmax", "softplus", "zeta"),
 )
 
 

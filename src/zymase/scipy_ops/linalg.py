@@ -325,28 +325,3 @@ def norm(
         [None, 2] if a.ndim == 1 else [1, np.inf] * (a.ndim == 2)
     )
     return as_python_number(found) if is_number else found
-
-
-def block_diag(*arrs: Operand) -> Any:
-    blocks = [np.atleast_2d(as_array(x)) for x in arrs]
-    stack = np.broadcast_shapes(*(x.shape[:-2] for x in blocks))
-    width, start, rows = sum(x.shape[-1] for x in blocks), 0, []
-    for x in blocks:
-        widths = [*[(0, 0)] * (len(stack) + 1), (start, width - start - x.shape[-1])]
-        rows.append(np.pad(np.broadcast_to(x, stack + x.shape[-2:]), widths))
-        start += x.shape[-1]
-    return np.concatenate(rows, -2)
-
-
-def _vector(x: Operand) -> Any:
-    x = as_array(x)
-    if x.ndim > 1:
-        raise UnsupportedError("this function takes one traced vector at a time. Use zymase.vmap.")
-    return x.ravel()
-
-
-def toeplitz(c: Operand, r: Operand | None = None) -> Any:
-    column = _vector(c)
-    row = column.conj() if r is None else _vector(r)
-    diagonals = np.concatenate([column[::-1], row[1:]])
-    return diagonals[np.arange(len(column))[::-1, None] + np.arange(len(row))]

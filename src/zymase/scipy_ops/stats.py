@@ -102,6 +102,15 @@ for _owner, _methods in ("rv_continuous", "pdf logpdf ppf isf"), ("rv_discrete",
         port("stats", f"{_owner}.{_method}")(functools.partial(_evaluate, _method))
 
 
+@port("stats._continuous_distns", "_log_gauss_mass")
+def _log_mass_between(a: Operand, b: Operand) -> Any:
+    """Of the standard normal distribution. It is mirrored to the left, where tails keep digits."""
+    a, b = np.broadcast_arrays(_floats(a), _floats(b))
+    low, high = np.where(a > 0, -b, a), np.where(a > 0, -a, b)
+    in_tail = sc.log_ndtr(high) + np.log(-np.expm1(sc.log_ndtr(low) - sc.log_ndtr(high)))
+    return np.where(high <= 0, in_tail, np.log1p(-sc.ndtr(low) - sc.ndtr(-high)))
+
+
 class FrozenNormal:
     """What `multivariate_normal(mean, cov)` gives for traced parameters."""
 

@@ -5,7 +5,7 @@ A region leaves a `Maybe` in such a variable. Every read of it becomes a call of
 """
 
 import ast
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import Any
 
 from zymase.frontend.rewrite.exits import VALUE
@@ -82,6 +82,15 @@ def _assigned(node: ast.Assign) -> str | None:
     return getattr(node.targets[0], "id", None) if len(node.targets) == 1 else None
 
 
+def _side_by_side(node: ast.Assign) -> Iterable[tuple[ast.expr, ast.expr]]:
+    """The pairs in `a, b = c, d`."""
+    target, value = node.targets[0], node.value
+    if len(node.targets) > 1 or not (type(target) is ast.Tuple and type(value) is ast.Tuple):
+        return ()
+    has_stars = any(type(x) is ast.Starred for x in (*target.elts, *value.elts))
+    return () if has_stars else zip(target.elts, value.elts, strict=False)
+
+
 def _set_to_none(node: ast.AST) -> Iterator[str]:
     pairs = [(x, node.value) for x in node.targets] if isinstance(node, ast.Assign) else []
     for target, value in pairs:  # It grows meanwhile.
@@ -137,6 +146,8 @@ class _Reads(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id not in self._names or not isinstance(node.ctx, ast.Load):
             return node
+        if vars(node).get("is_passed_on"):
+            return node
         reader = vars(node).get("reader", "present")
         return at(invoke(reader, node, ast.Constant(node.id)), node)
 
@@ -159,6 +170,8 @@ class _Reads(ast.NodeTransformer):
         is_optional = _assigned(node) in self._names and "nested" not in vars(node)
         if is_optional and isinstance(node.value, ast.Name):
             return node
+        for target, value in _side_by_side(node) if "nested" not in vars(node) else ():
+            vars(value)["is_passed_on"] = getattr(target, "id", None) in self._names
         self.generic_visit(node)
         if is_optional and isinstance(node.value, ast.Call):
             vars(node.value)["accepts_none"] = True

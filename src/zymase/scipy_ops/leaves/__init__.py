@@ -6,6 +6,8 @@ from zymase.scipy_ops.leaves import (
     filters,
     lapack,
     resampling,
+    scattered,
+    schur,
     spatial,
     splines,
 )

@@ -22,7 +22,7 @@ def _finite(*arrays: Any, is_checked: bool = True) -> list[Any]:
     return found
 
 
-def _matrices(*arrays: Any) -> list[Any]:
+def as_matrices(*arrays: Any) -> list[Any]:
     found = [np.atleast_2d(x) for x in _finite(*arrays)]
     needs(all(x.ndim == 2 for x in found), "one matrix at a time. Use zymase.vmap")
     return found
@@ -44,7 +44,7 @@ def _lstsq(
 
 @port("linalg", "eig")
 def _eig(a: Any, *, right: bool = True, check_finite: bool = True) -> Any:
-    (a,) = _matrices(a)
+    (a,) = as_matrices(a)
     if not static(right) or a.dtype.kind == "c":
         return tuple(np.linalg.eig(a)) if static(right) else eigenvalues(a)
     values, vectors = complex_eig(a)
@@ -79,7 +79,7 @@ def _solveh_banded(
 
 @port("linalg", "eigvals")
 def _eigvals(a: Any, *, check_finite: bool = True) -> Any:
-    return eigenvalues(_matrices(a)[0])
+    return eigenvalues(as_matrices(a)[0])
 
 
 def _sylvester(is_transposed: bool = False) -> System:
@@ -97,14 +97,14 @@ def _sylvester(is_transposed: bool = False) -> System:
 
 @port("linalg", "solve_sylvester")
 def _solve_sylvester(a: Any, b: Any, q: Any) -> Any:
-    a, b, q = _matrices(a, b, q)
+    a, b, q = as_matrices(a, b, q)
     needs(a.shape + b.shape == (len(q),) * 2 + q.shape[1:] * 2, "shapes that fit")
     return solution(_sylvester(), (a, b), q)
 
 
 @port("linalg", "solve_continuous_lyapunov")
 def _continuous_lyapunov(a: Any, q: Any) -> Any:
-    (a,) = _matrices(a)
+    (a,) = as_matrices(a)
     return _solve_sylvester(a, a.conj().T, q)
 
 
@@ -125,7 +125,7 @@ def _stein(is_transposed: bool = False) -> System:
 
 @port("linalg", "solve_discrete_lyapunov")
 def _discrete_lyapunov(a: Any, q: Any, method: str | None = None) -> Any:
-    a, q = _matrices(a, q)
+    a, q = as_matrices(a, q)
     needs(a.shape == q.shape == q.shape[::-1], "square matrices of one shape")
     return solution(_stein(), (a,), q)
 
@@ -170,7 +170,7 @@ def _with_rule(name: str, tangent: Function) -> Function:
     function.defjvp(lambda given, changes: (x := function(*given), tangent(x, given, changes)))
 
     def checked(*arrays: Any) -> Any:
-        matrices = _matrices(*arrays)
+        matrices = as_matrices(*arrays)
         needs(matrices[0].shape == matrices[0].shape[::-1], "a square matrix")
         result = function(*matrices)
         unless(np.isnan(result), f"{name} had no result in the dtype of its argument")

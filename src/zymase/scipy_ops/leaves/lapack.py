@@ -51,7 +51,7 @@ def _trtrs(a: Any, b: Any, *, lower: int = 0, trans: int = 0, unitdiag: int = 0)
     return linalg.solve_triangular(a, b, trans, bool(static(lower)), bool(static(unitdiag))), 0
 
 
-def _gesv(a: Any, b: Any) -> Any:
+def _gesv(a: Any, b: Any, **_: bool) -> Any:
     packed, pivots = linalg.lu_factor(a)
     unless(np.diagonal(packed) == 0, "the matrix was singular")
     return packed, pivots, linalg.lu_solve((packed, pivots), b), 0

@@ -12,7 +12,7 @@ from zymase.scipy_ops.ports import Function, needs, original, port, unless
 from zymase.tracing import as_array, static
 
 
-def _root(total: Any, p: Any = 2) -> Any:
+def root(total: Any, p: Any = 2) -> Any:
     """The distance from a point to itself stays zero, so its derivative is zero."""
     safe = np.where(total == 0, 1, total)
     return np.where(total == 0, 0, np.sqrt(safe) if type(p) is int and p == 2 else safe ** (1 / p))
@@ -24,7 +24,7 @@ def _cosine(u: Any, v: Any) -> Any:
 
 def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = 1) -> Any:
     needs(0 < static(p) < math.inf, "a finite p")
-    return _root(np.sum(as_array(w) * np.abs(u - v) ** static(p), -1), static(p))
+    return root(np.sum(as_array(w) * np.abs(u - v) ** static(p), -1), static(p))
 
 
 _METRICS: dict[str, Function] = {
@@ -33,10 +33,10 @@ _METRICS: dict[str, Function] = {
     "cityblock": lambda u, v, w=1: np.sum(as_array(w) * np.abs(u - v), -1),
     "correlation": lambda u, v: _cosine(*(x - x.mean(-1, keepdims=True) for x in (u, v))),
     "cosine": _cosine,
-    "euclidean": lambda u, v, w=1: _root(np.sum(as_array(w) * (u - v) ** 2, -1)),
-    "mahalanobis": lambda u, v, VI: _root(np.sum((u - v) @ as_array(VI) * (u - v), -1)),
+    "euclidean": lambda u, v, w=1: root(np.sum(as_array(w) * (u - v) ** 2, -1)),
+    "mahalanobis": lambda u, v, VI: root(np.sum((u - v) @ as_array(VI) * (u - v), -1)),
     "minkowski": _minkowski,
-    "seuclidean": lambda u, v, V: _root(np.sum((u - v) ** 2 / as_array(V), -1)),
+    "seuclidean": lambda u, v, V: root(np.sum((u - v) ** 2 / as_array(V), -1)),
     "sqeuclidean": lambda u, v, w=1: np.sum(as_array(w) * (u - v) ** 2, -1),
 }
 

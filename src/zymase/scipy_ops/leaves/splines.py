@@ -61,7 +61,7 @@ def _fix_continuity(c: Any, breaks: Any, order: int) -> None:
 
 
 @port("interpolate", "BSpline.__call__")
-def _bspline(spline: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
+def bspline(spline: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     t, c, k, nu = as_array(spline.t), as_array(spline.c), spline.k, static(nu)
     x, n = as_array(x).astype(float), len(t) - k - 1
     extrapolate = spline.extrapolate if extrapolate is None else extrapolate
@@ -85,18 +85,18 @@ def _bspline(spline: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
 
 
 @port("interpolate", "splev")
-def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
+def splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     t, c, k = tck
     needs(not isinstance(c, list) and as_array(c).ndim == 1, "one curve")
     spline, x = types.SimpleNamespace(t=t, c=c, k=static(k), axis=0), as_array(x)
     low, high = as_array(t)[spline.k], as_array(t)[-spline.k - 1]
     needs(static(ext) in (0, 1) or (static(ext), static(der)) == (3, 0), "ext=0, 1 or 3")
-    found = _bspline(spline, np.clip(x, low, high) if static(ext) == 3 else x, der, True)
+    found = bspline(spline, np.clip(x, low, high) if static(ext) == 3 else x, der, True)
     return np.where((x < low) | (x > high), 0, found) if static(ext) == 1 else found
 
 
 @port("interpolate", "make_interp_spline")
-def _interpolating(
+def interpolating(
     x: Any,
     y: Any,
     k: int = 3,
@@ -127,7 +127,7 @@ def _interpolating(
 
 
 @port("interpolate._interpnd", "_ndim_coords_from_arrays")
-def _points(points: Any, ndim: int | None = None) -> Any:
+def coordinates(points: Any, ndim: int | None = None) -> Any:
     """With the coordinates along the last axis."""
     points = points[0] if isinstance(points, tuple) and len(points) == 1 else points
     if isinstance(points, tuple):

@@ -19,6 +19,7 @@ from zymase.scipy_ops.sparse.entries import (
     summed,
     triplets,
 )
+from zymase.scipy_ops.sparse.matrix import as_matrix
 from zymase.scipy_ops.sparse.structure import dense
 from zymase.tracing import as_array, shape_of, static, untraced
 
@@ -28,7 +29,7 @@ def _is_array(matrix: Any) -> bool:
 
 
 def _is_scalar(x: Any) -> bool:
-    return not is_sparse(x) and not shape_of(x)
+    return not (is_sparse(x) or isinstance(x, np.matrix) or shape_of(x))
 
 
 def _mapped(function: Function, matrix: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -68,7 +69,8 @@ def _product(a: Any, b: Any) -> Any:
         like, p, q = _like_result(operator.matmul, a, b), triplets(a), triplets(b)
         i, j = _joined(p.columns, q.rows)
         return assembled(like, p.rows[i], q.columns[j], p.values[i] * q.values[j])
-    needs(not isinstance(a, np.matrix) and not isinstance(b, np.matrix), "no np.matrix")
+    if isinstance(a, np.matrix) or isinstance(b, np.matrix):
+        return as_matrix(_product(*(x.A if isinstance(x, np.matrix) else x for x in (a, b))))
     if is_sparse(a):
         entries, shape, x = triplets(a), a.shape, as_array(b)
     else:
@@ -102,9 +104,12 @@ def _sum(operation: Function, a: Any, b: Any) -> Any:
         y = y._replace(values=y.values if operation is operator.add else -y.values)
         return assembled(like, *map(np.concatenate, zip(x, y, strict=True)))
     matrix, other = (a, b) if is_sparse(a) else (b, a)
-    needs(_is_array(matrix) and shape_of(other), "a sparse array, if the other term is dense")
+    is_matrix = isinstance(other, np.matrix) or not _is_array(matrix)
+    other = other.A if isinstance(other, np.matrix) else other
+    needs(shape_of(other), "an array or a matrix as the other term")
     other = np.broadcast_to(as_array(other), matrix.shape)
-    return operation(dense(a), other) if matrix is a else operation(other, dense(b))
+    total = operation(dense(a), other) if matrix is a else operation(other, dense(b))
+    return as_matrix(total) if is_matrix else total
 
 
 def _star(matrix: Any, other: Any, is_reflected: bool = False) -> Any:
@@ -134,9 +139,9 @@ def _total(matrix: Any, axis: int | None = None) -> Any:
     rows, columns, values = triplets(matrix)
     if axis is None:
         return values.sum()
-    needs(_is_array(matrix), "a sparse array, since a matrix gives np.matrix")
     kept = {0: 1, -2: 1, 1: 0, -1: 0}[static(axis)]
-    return summed((matrix.shape[kept],), (rows, columns)[kept], values.astype(values.sum().dtype))
+    sums = summed((matrix.shape[kept],), (rows, columns)[kept], values.astype(values.sum().dtype))
+    return sums if _is_array(matrix) else as_matrix(sums if kept else sums[:, None])
 
 
 def _mean(matrix: Any, axis: int | None = None) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 
 from zymase.hlo import Array
 from zymase.scipy_ops.ports import needs
+from zymase.scipy_ops.sparse.matrix import as_matrix
 from zymase.tracing import TracedArray, as_array, known, result_type, shape_of, untraced
 
 FORMATS = ("coo", "csc", "csr", "dia")
@@ -139,7 +140,6 @@ class Numbering:
         return numbers
 
     def looked_up(self, result: Any, dtype: Any = None) -> Any:
-        needs(not isinstance(result, np.matrix), "results that are no np.matrix. Use sparse arrays")
         values = np.concatenate(self._parts) if len(self._parts) > 1 else self._parts[0]
         values = values.astype(dtype or result_type(values), copy=False)
         if is_sparse(result) and result.format in ("csr", "csc"):
@@ -150,4 +150,6 @@ class Numbering:
             found = _taken(values, numbers - 1)
         else:
             found = np.concatenate([np.zeros(1, values.dtype), values])[numbers]
+        if isinstance(result, np.matrix):
+            return as_matrix(found)
         return holding(result, found) if is_sparse(result) else found

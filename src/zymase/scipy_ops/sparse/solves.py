@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from zymase import frontend
 from zymase.hlo import Array
 from zymase.scipy_ops.kernels import System, kernel, solution
-from zymase.scipy_ops.ports import Function, needs, original, port, unless
+from zymase.scipy_ops.ports import Function, needs, original, port, rewritten, unless
 from zymase.scipy_ops.sparse.arithmetic import times_dense
 from zymase.scipy_ops.sparse.entries import (
     Triplets,
@@ -17,10 +18,12 @@ from zymase.scipy_ops.sparse.entries import (
     holding,
     is_sparse,
     is_traced,
+    summed,
     triplets,
 )
 from zymase.tracing import as_array, host, result_type, static, untraced
-from zymase.transforms.derivatives import stop_gradient
+from zymase.transforms.derivatives import stop_gradient, vjp
+from zymase.transforms.implicit import closure_converted
 
 
 def _compressed(matrix: Any, dtype: Any) -> Any:
@@ -142,10 +145,59 @@ def _solve_with_factors(factors: Any, rhs: Any, trans: str = "N") -> Any:
     return _solved(_system("scipy.sparse.linalg.SuperLU.solve", solve), (), rhs, dtype, trans)
 
 
+def _with_products(method: Function, A: Any, b: Any, options: Any) -> tuple[Any, int]:
+    """For a `LinearOperator` or a dense matrix. Conjugate gradients are compiled.
+
+    Any other method solves the normal equations by them, since it lacks symmetry.
+    """
+    needs(A.shape[0] == A.shape[1] and b.dtype.kind != "c", "a real square operator")
+    b = b.reshape(A.shape[0]).astype(_float_type(A, b))
+    needs(set(options) <= {"rtol", "atol", "maxiter", "restart", "M"}, "the usual options")
+    product = (lambda x: A @ x) if isinstance(A, np.ndarray) else frontend.callee(A.matvec)
+    apply, entries = closure_converted(lambda x: as_array(product(x)), b)
+    rtol, atol = static(options.get("rtol", 1e-5)), static(options.get("atol", 0))
+
+    def system(is_transposed: bool) -> System:
+        def times(entries: Any, x: Any, transposes: bool = is_transposed) -> Any:
+            if not transposes:
+                return apply(x, *entries)
+            return vjp(lambda y: apply(y, *entries), x)[1](x)[0]
+
+        def solve(entries: Any, rhs: Any) -> Any:
+            forth = functools.partial(times, entries)
+            back = (
+                None if method.__name__ == "cg" else lambda x: times(entries, x, not is_transposed)
+            )
+            return _conjugate_gradients(forth, back, rhs, rtol, atol * (not is_transposed))
+
+        return System(times, solve, lambda: system(not is_transposed))
+
+    x = solution(system(False), entries, b)
+    unless(np.isnan(x), f"{method.__name__} did not converge")
+    return x, 0
+
+
+@rewritten
+def _conjugate_gradients(times: Function, transposed: Any, b: Any, rtol: Any, atol: Any) -> Any:
+    """With `transposed`, Craig's method: the same steps on A A^T y = b, where x = A^T y."""
+    x, residual, direction = np.zeros_like(b), b.copy(), b.copy()
+    size, goal, steps = b @ b, np.maximum(rtol**2 * (b @ b), atol**2), 0
+    while size > goal and steps < 20 * len(b):
+        move = direction if transposed is None else transposed(direction)
+        image = times(move)
+        length = size / (direction @ image)
+        x, residual = x + length * move, residual - length * image
+        size, before = residual @ residual, size
+        direction, steps = residual + size / before * direction, steps + 1
+    return np.where(size <= goal, x, np.nan)
+
+
 def _iterated(name: str, A: Any, b: Any, x0: Any = None, **options: Any) -> tuple[Any, int]:
     """It starts from zero, whatever `x0` is."""
     method, b = original("sparse.linalg", name), as_array(b)
     needs(options.get("callback") is None, "no callback")
+    if not is_sparse(A):
+        return _with_products(method, A, b, options)
     needs(not host.holds_live_value(options.get("M")), "a constant preconditioner")
     b, options = b.reshape(A.shape[0]).astype(dtype := _float_type(A, b)), static(options)
     pattern, entries = _split(_compressed(A, dtype))
@@ -169,3 +221,25 @@ def _iterated(name: str, A: Any, b: Any, x0: Any = None, **options: Any) -> tupl
 
 for _name in "bicgstab", "cg", "cgs", "gcrotmk", "gmres", "lgmres":
     port("sparse.linalg", _name)(functools.partial(_iterated, _name))
+
+
+@port("sparse.linalg", "expm_multiply")
+def _exponential_times(A: Any, B: Any) -> Any:
+    needs(is_sparse(A) and not is_sparse(B) and not isinstance(B, np.matrix), "a dense vector")
+    rows, columns, values = triplets(A)
+    entries, b = Triplets(rows, columns, values), as_array(B).astype(_float_type(A, as_array(B)))
+    needs(A.shape[0] == A.shape[1] == len(b), "shapes that fit")
+    norm = summed(A.shape[:1], columns, np.abs(stop_gradient(values))).max()
+    unless(~(norm < 1e7), "the matrix was too large")
+    return _taylor_steps(entries, b, np.maximum(np.ceil(norm / 2), 1).astype(int))
+
+
+@rewritten
+def _taylor_steps(entries: Triplets, x: Any, steps: Any) -> Any:
+    """The norm of each step is at most 2, and 2**25 / 25! is below the rounding error."""
+    for _ in range(steps):
+        term = x
+        for order in range(1, 25):
+            term = times_dense(entries, len(x), term) / (steps * order).astype(x.real.dtype)
+            x = x + term
+    return x

@@ -22,7 +22,8 @@ from zymase.scipy_ops.sparse.entries import (
     summed,
     triplets,
 )
-from zymase.tracing import Caller, as_array, shape_of, static, untraced
+from zymase.scipy_ops.sparse.matrix import as_matrix
+from zymase.tracing import Caller, as_array, is_differentiating, shape_of, static, untraced
 
 _METHODS = """
     __getitem__ asformat diagonal getcol getrow reshape tocoo tocsc tocsr todia transpose
@@ -125,8 +126,8 @@ def dense(matrix: Any) -> Any:
 
 @port("sparse", *methods("todense"))
 def _todense(matrix: Any) -> Any:
-    needs(isinstance(matrix, original("sparse", "sparray")), "sparse arrays. Use toarray")
-    return dense(matrix)
+    is_array = isinstance(matrix, original("sparse", "sparray"))
+    return dense(matrix) if is_array else as_matrix(dense(matrix))
 
 
 def _made(name: str, given: Any, shape: Any = None, dtype: Any = None, copy: bool = False) -> Any:
@@ -139,7 +140,12 @@ def _made(name: str, given: Any, shape: Any = None, dtype: Any = None, copy: boo
             converted = cls(numbered)
         matrix = numbering.looked_up(converted, dtype)
         return _copy(matrix) if static(copy) else matrix
-    needs(type(given) is tuple, "a fixed pattern, and not one from the values of a dense array")
+    if type(given) is not tuple:  # A zero may have a slope, so every entry is stored.
+        needs(is_differentiating.get(), "a fixed pattern, and not one from a dense array's values")
+        values = as_array(given.A if isinstance(given, np.matrix) else given)
+        needs(values.ndim == 2 and shape in (None, values.shape), "a dense matrix of its shape")
+        rows, columns = np.indices(values.shape).reshape(2, -1)
+        return _made(name, _made("coo_array", (values.ravel(), (rows, columns))), None, dtype)
     values, places = as_array(given[0]), static(given[1:])
     values = values.astype(dtype or values.dtype, copy=bool(static(copy)))
     are_triplets = len(given) == 2 and not name.startswith("dia")

@@ -65,6 +65,7 @@ _OPERANDS = (
     collections.deque,
 )
 _PROTOCOLS = {np.ufunc: "__array_ufunc__", type(np.sum): "__array_function__"}
+_WRAPPERS: set[type] = set()
 _COMMON_ARGUMENTS: set[type] = {int, float, bool, str, tuple, list, slice, np.ndarray, type(None)}
 
 
@@ -240,7 +241,7 @@ class Flat:
 
 
 def stand_ins(items: Any) -> Iterator[ArrayMethods]:
-    """The stand-ins among a call's arguments, also in nested lists, tuples and slices."""
+    """The stand-ins among a call's arguments, also in nested lists, tuples, dicts and slices."""
     for item in items:
         kind = type(item)
         if issubclass(kind, ArrayMethods):
@@ -249,6 +250,8 @@ def stand_ins(items: Any) -> Iterator[ArrayMethods]:
             yield from stand_ins(item)
         elif kind is slice:
             yield from stand_ins((item.start, item.stop, item.step))
+        elif kind is dict:
+            yield from stand_ins(item.values())
 
 
 def replace_stand_ins(item: Any, replace: Callable[[ArrayMethods], object]) -> Any:
@@ -305,6 +308,8 @@ def call(
         if _is_overridden(function, args):
             return function(*args, **kwargs)
         args = [_unwrapped(x) for x in args]
+    if _WRAPPERS and (wrapper := next(_wrappers_in(args), None)) is not None:
+        return wrapper._zymase_call(function, args, kwargs)
     found = map(type, stand_ins((*args, *kwargs.values())))
     handler: type[ArrayMethods] | None = max(
         found, key=operator.attrgetter("_priority"), default=default
@@ -312,6 +317,19 @@ def call(
     if handler is None:
         return function(*args, **kwargs)
     return handler._dispatch(function, args, kwargs)
+
+
+def _wrappers_in(args: Iterable[Any]) -> Iterator[Any]:
+    for x in args:
+        if type(x) in _WRAPPERS:
+            yield x
+        elif type(x) in (list, tuple):
+            yield from _wrappers_in(x)
+
+
+def takes_calls(wrapper: object) -> None:
+    """From now on, NumPy calls on an object of its class go to that one's `_zymase_call`."""
+    _WRAPPERS.add(type(wrapper))
 
 
 def _is_operand(other: object) -> bool:
@@ -325,7 +343,7 @@ def _takes_priority(other: object, operator_name: str) -> bool:
     """The older way for a class to ask that its reflected operator runs."""
     kind = type(other)
     if kind in _COMMON_ARGUMENTS or hasattr(kind, "__array_ufunc__"):
-        return False
+        return kind in _WRAPPERS and operator_name in BINARY_OPERATORS
     is_defined = _is_users(getattr(kind, f"__r{operator_name}__", None))
     return is_defined and getattr(other, "__array_priority__", 0) > 0
 

@@ -214,7 +214,7 @@ def _name_of(function: object, method: str | None) -> str:
     if method is None:
         return name_of(function).removeprefix("builtins.")
     kind = function._cls if type(function) is HostObject else type(function)
-    return f"{kind.__name__ if kind else ''}.{method}"
+    return f"{kind.__name__}.{method}" if kind else f"the method {method}"
 
 
 def _needs_the_device(freezer: Freezer) -> bool:

@@ -1,4 +1,4 @@
-"""Cases from other packages, which no work on zymase has drawn on. Keep it so, or pick new ones."""
+"""More cases that may guide work on zymase, like those in `first.py`."""
 
 from benchmarks.corpus.first import GREY, SERIES, TABLE, V3, V4
 
