@@ -24,8 +24,8 @@ def skrf():
     import skrf
 
     yield "s2z", lambda x: skrf.network.s2z(x.reshape(1, 2, 2) / 2 + 0j), V4
-    yield "zl_2_Gamma0", lambda x: skrf.tlineFunctions.zl_2_Gamma0(50, 100 * x), V3
-    yield "skin_depth", lambda x: skrf.tlineFunctions.skin_depth(*x), [1e9, 1.7e-8, 1]
+    yield "zl_2_Gamma0", lambda x: skrf.tlineFunctions.zl_2_Gamma0(50, 90 * x), V3
+    yield "skin_depth", lambda x: skrf.tlineFunctions.skin_depth(*x * [1, 1e-8, 1]), [1e9, 1.7, 1]
 
 
 def sgp4():

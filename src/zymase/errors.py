@@ -51,6 +51,10 @@ class SourceLine(NamedTuple):
         return f"{self.file}:{self.line}" + (f": {text}" if text else "")
 
 
+class DerivativeLine(SourceLine):
+    """The line of an op that a derivative rule has emitted for it."""
+
+
 def offset_in(frame: FrameType) -> int:
     """Where the frame's instruction starts. A specialised one may point past its inline cache."""
     offset, code = frame.f_lasti, frame.f_code.co_code

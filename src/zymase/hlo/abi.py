@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,27 @@ StreamedArrays = Mapping[int, Array]
 def with_margin(tensor: TensorType) -> TensorType:
     """The memory that holds such an array wherever it starts."""
     return TensorType((tensor.size + ALIGNMENT // tensor.dtype.itemsize,), tensor.dtype)
+
+
+class FloatError(NamedTuple):
+    """Makes the error of a check for `np.errstate`. Its details are the operands, then the step."""
+
+    what: str
+    name: str
+    operands: int
+    has_step: bool
+    in_derivative: bool = False
+
+    def __call__(self, *details: float) -> FloatingPointError:
+        subject = f"the derivative of {self.name}" if self.in_derivative else self.name
+        error = FloatingPointError(f"{self.what} encountered in {subject}")
+        given = " and ".join(map(repr, details[: self.operands]))
+        facts = [f"its operand{'s were' if self.operands > 1 else ' was'} {given}"] * bool(given)
+        facts += (
+            [f"the loop was in step {int(details[-1])}, counting from 0"] if self.has_step else []
+        )
+        error.args = (error.args[0] + (f": {', and '.join(facts)}" if facts else ""),)
+        return error
 
 
 class NumpyKernel(abc.ABC):

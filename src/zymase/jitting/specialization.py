@@ -15,8 +15,10 @@ from zymase.jitting.execution.runner import Argument, Runner, runner
 from zymase.jitting.program import Program
 from zymase.jitting.report import Report
 from zymase.objects import Kind, Node, kind_of
+from zymase.passes.float_errors import with_origins_found
 from zymase.passes.simplify import simplify
 from zymase.tracing import Retrace
+from zymase.tracing.checks import FloatErrors
 from zymase.tracing.host import HostCalls
 from zymase.tracing.regions import LastResort
 from zymase.tracing.sizes import Sizes
@@ -44,7 +46,7 @@ class Specialization:
             calls.warnings,
         )
         self._decided = [f"the {x.kind} at {x.line}" for x in LastResort.current().counts]
-        self.error = recording.error
+        self.error, self._ignored = recording.error, FloatErrors.current().ignored
         self._host_inputs = [node.index for node in recording.host_inputs]
 
         results = {given.value: i for i, given in enumerate(written, len(outputs.values))}
@@ -102,7 +104,10 @@ class Specialization:
         traced, every, outputs = self._uncompiled
         del self._uncompiled  # Keep neither the modules nor the objects of this first call alive.
         keep = [argument.result is not None for argument in every]
-        function, kept = without_unused_arguments(simplify(hlo.verify(traced, "tracing")), keep)
+        traced = hlo.verify(traced, "tracing")
+        if self._options.checks and (kinds := {*recording.float_errors} - {"under"}):
+            traced = with_origins_found(traced, kinds, self._ignored)  # Folding would hide some.
+        function, kept = without_unused_arguments(simplify(traced), keep)
         used = [every[position] for position in kept]
         waits = outputs.for_host or any(a.result is not None and not a.on_device for a in used)
         self.program = Program(

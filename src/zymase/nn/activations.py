@@ -110,12 +110,12 @@ def mish(x: Array) -> Any:
 def gelu(x: Array, approximate: str | bool = "none") -> Any:
     """`x` times the normal distribution function, which "tanh" or True approximates."""
     if approximate in ("tanh", True):
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+        return x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x))  # 1 + tanh cancels.
     if approximate not in ("none", False):
         raise located(ValueError(f'approximate must be "none" or "tanh", not {approximate!r}'))
-    from scipy.special import erf
+    from scipy.special import erfc
 
-    return 0.5 * x * (1 + erf(x * math.sqrt(0.5)))
+    return 0.5 * x * erfc(x * -math.sqrt(0.5))
 
 
 def _shifted(x: Array, axis: int | tuple[int, ...]) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 
 from zymase import hlo
 from zymase.errors import UnsupportedError
-from zymase.hlo.composites import special
+from zymase.hlo.composites import slopes
 from zymase.numpy_ops.common import variants
 from zymase.numpy_ops.common.arguments import converted, into_out
 from zymase.numpy_ops.common.dummies import tiny_dummy
@@ -135,7 +135,7 @@ def _sinc(x: Operand) -> TracedArray:
     angle = widened(value_of(x)) * math.pi
     # Near 0 the derivatives of the quotient cancel to nothing, and those of the series do not.
     terms = [(-1) ** k / math.factorial(2 * k + 1) for k in range(8)]
-    series = special.polynomial(angle * angle, terms)
+    series = slopes.polynomial(angle * angle, terms)
     value = hlo.select(hlo.abs_(angle) < 0.5, series, hlo.sine(angle) / angle)
     return wrap(hlo.convert(value, x.dtype), [x])
 
@@ -148,14 +148,10 @@ with np.errstate(all="ignore"):
 def _i0(x: Operand) -> TracedArray:
     dtype = np.i0(tiny_dummy(x)).dtype
     wide = widened(value_of(x, dtype))
-    scaled = special.scaled_bessel(0, wide)
-    if _I0_KEEPS_RANGE:
-        growth = hlo.exponential(hlo.abs_(wide) * 0.5)
-        value = hlo.select(hlo.is_finite(growth), growth * scaled * growth, growth)
-    else:
-        growth = hlo.exponential(hlo.abs_(wide))
-        overflows = hlo.is_finite(wide) & ~hlo.is_finite(growth)
-        value = hlo.select(overflows, growth, scaled * growth)
+    value = slopes.bessel(hlo.convert(wide, np.float64), order=0, derivative=0, scaled=False)
+    growth = hlo.exponential(hlo.abs_(wide) * (0.5 if _I0_KEEPS_RANGE else 1))
+    overflows = ~hlo.is_finite(growth) & (hlo.is_finite(wide) | _I0_KEEPS_RANGE)
+    value = hlo.select(overflows, growth, hlo.convert(value, wide.dtype))
     return new_array(hlo.convert(value, dtype))
 
 

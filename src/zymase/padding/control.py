@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from zymase import hlo
 from zymase.hlo import Block, Op, TensorType, Value
-from zymase.hlo.composites import special
+from zymase.hlo.composites import special  # noqa: F401 (it fills ELEMENTWISE)
 from zymase.hlo.composites.checkpoint import CHECKPOINT, checkpoint
-from zymase.hlo.composites.stacking import STACKED, SURROGATE
+from zymase.hlo.composites.stacking import ELEMENTWISE, STACKED
 from zymase.padding.driver import Padder, rule
 from zymase.padding.extents import Padded, sizes_of
 from zymase.padding.movement import elementwise_operands
@@ -45,7 +45,7 @@ def _again(op: Op, operands: Sequence[Padded]) -> list[Value]:
     return hlo.composite(op.kind, [x.value for x in operands], op.callee.source, **op.params)
 
 
-@rule(hlo.SCALE, hlo.STOP_GRADIENT, SURROGATE, *special.ELEMENTWISE)
+@rule(hlo.SCALE, hlo.STOP_GRADIENT, *ELEMENTWISE)
 def _elementwise(p: Padder, op: Op, inputs: list[Padded]) -> Sequence[Padded] | None:
     if op.callee is None or op.callee.source is None:
         return _composite(p, op, inputs)

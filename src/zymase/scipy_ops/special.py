@@ -12,6 +12,7 @@ import numpy as np
 from zymase import hlo
 from zymase.errors import UnsupportedError
 from zymase.hlo import Value
+from zymase.hlo.composites import slopes
 from zymase.hlo.composites import special as formulas
 from zymase.hlo.composites.special import first_of, is_whole, times_log
 from zymase.hlo.composites.stacking import surrogate
@@ -32,11 +33,6 @@ class _Special:
 sc = _Special()
 
 
-def _expit(x: Value) -> Value:
-    tail = hlo.logistic(hlo.select(x < 0, x, -x))  # So the derivative has digits in both tails.
-    return hlo.select(x < 0, tail, 1 - tail)
-
-
 def _logit(p: Value) -> Value:
     middle = hlo.log_plus_one(2 * p - 1) - hlo.log_plus_one(1 - 2 * p)
     return hlo.select(hlo.abs_(p - 0.5) < 0.2, middle, hlo.log(p / (1 - p)))
@@ -49,9 +45,9 @@ def _log_expit(x: Value) -> Value:
 
 
 def _exprel(x: Value) -> Value:
-    series = formulas.polynomial(x, [1 / math.factorial(k) for k in range(1, 14)])
+    series = slopes.polynomial(x, [1 / math.factorial(k) for k in range(1, 23)])
     quotient = hlo.exponential_minus_one(x) / x
-    return first_of((hlo.abs_(x) < 0.25, series), (hlo.eq(x, math.inf), x), otherwise=quotient)
+    return first_of((hlo.abs_(x) < 1, series), (hlo.eq(x, math.inf), x), otherwise=quotient)
 
 
 def _log_ndtr(x: Value) -> Value:
@@ -99,19 +95,21 @@ def _beta(a: Value, b: Value) -> Value:
 
 
 def _binom(n: Value, k: Value) -> Value:
-    is_reflected = (k > n + 1) & (n > -1)  # Near these zeros, `n - k` would lose the digits of n.
+    k = hlo.select((k < -0.5) & (n > -1), n - k, k)
+    is_reflected = (k > n + 0.5) & (n > -1)  # At these zeros the other form has no slope.
     beta = _beta(hlo.select(is_reflected, k - n, 1 + n - k), 1 + hlo.select(is_reflected, n, k))
     whole = hlo.round_nearest_even(k)
     sine = formulas.alternation(whole) * formulas.sin_pi(k - whole - n)
     smooth = hlo.select(is_reflected, beta * sine / math.pi, 1 / ((n + 1) * beta))
     is_count = is_whole(n) & is_whole(k) & (smooth < 1e12)
-    rounded = surrogate(hlo.select(is_count, hlo.round_nearest_even(smooth), smooth), smooth)
+    rising = hlo.exponential(formulas.log_pochhammer(1 + n - k, k) - hlo.chlo("lgamma", 1 + k))
+    equal = hlo.select(is_reflected | (n <= -1) | (k < -0.5), smooth, rising)
+    rounded = surrogate(hlo.select(is_count, hlo.round_nearest_even(smooth), smooth), equal)
     return hlo.select(_is_pole(n + 1), math.nan, rounded)
 
 
 def _pseudo_huber(delta: Value, r: Value) -> Value:
-    ratio = r / delta
-    smooth = delta * delta * hlo.exponential_minus_one(0.5 * hlo.log_plus_one(ratio * ratio))
+    smooth = formulas.pseudo_huber(delta, r)
     is_zero = hlo.eq(delta, 0) | (hlo.eq(r, 0) & ~hlo.is_finite(delta))
     return first_of((delta < 0, math.inf), (is_zero, 0), otherwise=smooth)
 
@@ -136,8 +134,8 @@ def _kl_div(x: Value, y: Value) -> Value:
     return hlo.select((x < 0) | (y <= 0), entropy, entropy + (y - x))
 
 
-def _bessel(order: int, x: Value) -> Value:
-    return formulas.scaled_bessel(order, x) * hlo.exponential(hlo.abs_(x))
+def _bessel(order: int, scaled: bool) -> formulas.Formula:
+    return functools.partial(slopes.bessel, order=order, derivative=0, scaled=scaled)
 
 
 def _hurwitz_zeta(s: Value, q: Value) -> Value:
@@ -171,7 +169,7 @@ def _huber(delta: Value, r: Value) -> Value:
 
 def _boxcox(logarithm: Value, power: Value) -> Value:
     plain = hlo.exponential_minus_one(power * logarithm) / power
-    is_small = hlo.abs_(power * logarithm) < 0.25  # Here a derivative by the power would cancel.
+    is_small = hlo.abs_(power * logarithm) < 1  # Here a derivative by the power would cancel.
     return first_of(
         (is_small, logarithm * _exprel(power * logarithm)),
         (hlo.eq(power, 0), logarithm),
@@ -180,9 +178,10 @@ def _boxcox(logarithm: Value, power: Value) -> Value:
 
 
 IN_OWN_PRECISION: dict[str, Callable[..., Value]] = {
-    "entr": lambda x: hlo.select(x < 0, -math.inf, -times_log(x, hlo.log(x), x)),
+    "entr": lambda x: hlo.select(x < 0, -math.inf, -formulas.xlogy(x, x)),
     "erf": functools.partial(hlo.chlo, "erf"),
-    "expit": _expit,
+    "erfc": functools.partial(hlo.chlo, "erfc"),
+    "expit": hlo.logistic,
     "expm1": hlo.exponential_minus_one,
     "gammasgn": formulas.gammasgn,
     "huber": _huber,
@@ -191,7 +190,7 @@ IN_OWN_PRECISION: dict[str, Callable[..., Value]] = {
     "logit": _logit,
     "rel_entr": _rel_entr,
     "xlog1py": lambda x, y: times_log(x, hlo.log_plus_one(y), y),
-    "xlogy": lambda x, y: times_log(x, hlo.log(y), y),
+    "xlogy": formulas.xlogy,
 }
 IN_DOUBLE_PRECISION: dict[str, Callable[..., Value]] = {
     "_riemann_zeta": _riemann_zeta,
@@ -203,7 +202,6 @@ IN_DOUBLE_PRECISION: dict[str, Callable[..., Value]] = {
     "boxcox": lambda x, power: _boxcox(hlo.log(x), power),
     "boxcox1p": lambda x, power: _boxcox(hlo.log_plus_one(x), power),
     "cbrt": hlo.cbrt,
-    "erfc": functools.partial(hlo.chlo, "erfc"),
     "erfcinv": formulas.erfcinv,
     "erfcx": formulas.erfcx,
     "erfinv": formulas.erfinv,
@@ -214,10 +212,10 @@ IN_DOUBLE_PRECISION: dict[str, Callable[..., Value]] = {
     "gammainc": formulas.gammainc,
     "gammaincc": formulas.gammaincc,
     "gammaln": formulas.gammaln,
-    "i0": functools.partial(_bessel, 0),
-    "i0e": functools.partial(formulas.scaled_bessel, 0),
-    "i1": functools.partial(_bessel, 1),
-    "i1e": functools.partial(formulas.scaled_bessel, 1),
+    "i0": _bessel(0, False),
+    "i0e": _bessel(0, True),
+    "i1": _bessel(1, False),
+    "i1e": _bessel(1, True),
     "kl_div": _kl_div,
     "log_ndtr": _log_ndtr,
     "loggamma": lambda x: hlo.select(x < 0, math.nan, formulas.gammaln(x)),

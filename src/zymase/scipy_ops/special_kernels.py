@@ -122,7 +122,11 @@ INVERSES = {
 def _tangent(name: str, y: Any, args: Any, tangents: Any) -> Any:
     if name in PARTIALS:
         pairs = zip(PARTIALS[name], tangents, strict=True)
-        terms = (scale(value_of(t, y.dtype), value_of(d(y, *args), y.dtype)) for d, t in pairs if d)
+        terms = (
+            scale(value_of(t, y.dtype), value_of(d(y, *args), y.dtype), singular=True)
+            for d, t in pairs
+            if d
+        )
         return new_array(functools.reduce(hlo.add, terms))
     forward, given = getattr(sc, INVERSES[name]), args[:-1]
     slope = jvp(lambda x: forward(*given, x), (y,), (np.ones_like(y),))[1]

@@ -13,11 +13,12 @@ import numpy as np
 
 from zymase import frontend
 from zymase.errors import UnsupportedError
+from zymase.hlo.composites import special
 from zymase.numpy_ops.common import variants
 from zymase.scipy_ops.ports import needs, port
 from zymase.scipy_ops.special import sc
-from zymase.tracing import as_array, implements, on_first_use, static
-from zymase.tracing.arrays.annotations import AnyArray, Numeric, Operand
+from zymase.tracing import as_array, implements, on_first_use, static, value_of, wrap
+from zymase.tracing.arrays.annotations import AnyArray, Operand
 
 _LOG_TAU = math.log(math.tau)
 
@@ -27,25 +28,28 @@ def _student(x: AnyArray, df: AnyArray) -> Any:
     return np.where(np.isinf(df), -(x * x + _LOG_TAU) / 2, finite)
 
 
-def _beta(x: AnyArray, a: AnyArray, b: AnyArray) -> Any:
-    return sc.xlogy(a - 1, x) + sc.xlog1py(b - 1, -x) - sc.betaln(a, b)
-
-
-def _binomial(k: AnyArray, n: Numeric, p: AnyArray) -> Any:
-    ways = sc.gammaln(n + 1) - sc.gammaln(k + 1) - sc.gammaln(n - k + 1)
-    return ways + sc.xlogy(k, p) + sc.xlog1py(n - k, -p)
+def _by(formula: special.Formula, *args: Any) -> Any:
+    return wrap(formula(*(value_of(x, float) for x in np.broadcast_arrays(*args))))
 
 
 _FORMULAS: dict[str, Any] = {
     "t.logpdf": _student,
     "t.pdf": lambda *args: np.exp(_student(*args)),
-    "beta.pdf": lambda *args: np.exp(_beta(*args)),
-    "binom.pmf": lambda *args: np.exp(_binomial(*args)),
+    "beta.pdf": lambda x, a, b: _by(special.beta_density, a, b, x),
+    "beta.logpdf": lambda x, a, b: _by(special.log_beta_density, a, b, x),
+    "binom.pmf": lambda k, n, p: _by(special.beta_density, k + 1, n - k + 1, p) / (n + 1),
+    "binom.logpmf": lambda k, n, p: (
+        _by(special.log_beta_density, k + 1, n - k + 1, p) - np.log1p(n)
+    ),
+    "gamma.pdf": lambda x, a: _by(special.gamma_density, a, x),
+    "gamma.logpdf": lambda x, a: _by(special.log_gamma_density, a, x),
+    "poisson.pmf": lambda k, mu: _by(special.gamma_density, k + 1, mu),
+    "poisson.logpmf": lambda k, mu: _by(special.log_gamma_density, k + 1, mu),
     "bernoulli.pmf": lambda k, p: np.where(k == 1, p, 1 - p),
     "chi2.cdf": lambda x, df: sc.gammainc(df / 2, x / 2),
     "chi2.sf": lambda x, df: sc.gammaincc(df / 2, x / 2),
 }
-"""In the place of SciPy's, which would need a library kernel and so could not be exported."""
+"""In the place of SciPy's, which would need a library kernel, or lose digits or a slope."""
 _OUTSIDE = {"pdf": (0, 0), "pmf": (0, 0), "cdf": (0, 1), "sf": (1, 0)}
 """The values below and above the support."""
 

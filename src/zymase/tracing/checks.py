@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from zymase import hlo
-from zymase.errors import TraceError
+from zymase.errors import SourceLine, TraceError
 from zymase.tracing.trace import TraceLocal, current_trace
 
 
@@ -28,6 +28,26 @@ class Handlers(TraceLocal):
 
     def caught(self) -> tuple[Any, ...]:
         return tuple(classes() for classes in self.enclosing)
+
+
+class FloatErrors(TraceLocal):
+    """What it takes to say where a NaN arose, under `np.errstate`."""
+
+    def __init__(self) -> None:
+        self.raised: Sequence[str] = ()
+        """The kinds that the caller wants raised."""
+        self.ignored: dict[SourceLine | None, set[str]] = {}
+        """Those among them that the function turns off, by line."""
+        self.step: hlo.Value | int | None = None
+        """Of the innermost loop."""
+
+    @contextlib.contextmanager
+    def in_step(self, step: hlo.Value | int | None) -> Iterator[None]:
+        outer, self.step = self.step, step
+        try:
+            yield
+        finally:
+            self.step = outer
 
 
 class _Mask(TraceLocal):

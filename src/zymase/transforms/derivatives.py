@@ -66,9 +66,9 @@ class Differentiated:
         results = derivative(*self.call.inputs(), *tangents)
         return self.call.commit(results[: len(self.wanted)]), results[len(self.wanted) :]
 
-    def reverse(self) -> tuple[Any, hlo.Function, list[Value]]:
+    def reverse(self, has_unit_seed: bool = False) -> tuple[Any, hlo.Function, list[Value]]:
         """Emit the call. Returns its result, the reverse sweep, and the residuals that it takes."""
-        first, second = derivatives.reverse(self.function, self.varied, self.wanted)
+        first, second = derivatives.reverse(self.function, self.varied, self.wanted, has_unit_seed)
         results = first(*self.call.inputs())
         return self.call.commit(results[: len(self.wanted)]), second, results[len(self.wanted) :]
 
@@ -140,7 +140,7 @@ def _value_and_grad(
 ) -> tuple[Any, Any]:
     call = Differentiated(f, args, kwargs, positions_of(argnums, args), has_aux)
     seed = unit_seed(call.output.root.obj, "grad")
-    result, sweep_back, residuals = call.reverse()
+    result, sweep_back, residuals = call.reverse(has_unit_seed=True)
     gradients = derivative_like(call.primals, sweep_back(*seed, *residuals))
     return result, gradients if isinstance(argnums, Sequence) else gradients[0]
 

@@ -77,6 +77,7 @@ class InnerCall:
                 if x._buffer.state.value is not arg
             ]
             self.closure = trace.finish(values)
+        self.outer_reads = trace.outer_reads
         self.count = len(values)
         """How many results `body` asked for."""
         self.function = hlo.verify(self.closure.function, "tracing")

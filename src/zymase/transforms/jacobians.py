@@ -24,6 +24,7 @@ from zymase.transforms.derivatives import (
 )
 from zymase.transforms.leaves import derivative_like, inexact_leaves, types_of
 from zymase.transforms.signatures import Argnums, Args, Function, Keywords
+from zymase.transforms.sparse_jacobians import sparse_jacobian
 
 _P = ParamSpec("_P")
 Types = Sequence[TensorType]
@@ -33,23 +34,31 @@ Blocks = list[list[Value]]
 
 @hiding_our_frames
 def jacobian(
-    f: Callable[_P, object], argnums: Argnums = 0, has_aux: bool = False, *, mode: str = "auto"
+    f: Callable[_P, object],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    *,
+    mode: str = "auto",
+    sparse: bool = False,
 ) -> Compiled[_P, Any]:
     """The Jacobian: for each float of the output, the argument's structure, with output axes first.
 
     "forward" costs a pass for each input element, and "reverse" one for each output element.
     From complex to complex values it is the complex derivative, and raises where there is none.
+    If `sparse`, it is one `scipy.sparse.csr_array` over the flattened output and arguments.
     """
     if mode not in ("auto", "forward", "reverse"):
         raise located(ArgumentError(f'mode must be "auto", "forward" or "reverse", not {mode!r}'))
-    return transformed(f, _jacobian, argnums, has_aux, mode)
+    return transformed(f, _jacobian, argnums, has_aux, mode, bool(sparse))
 
 
 @hiding_our_frames
 def hessian(
-    f: Callable[_P, object], argnums: Argnums = 0, has_aux: bool = False
+    f: Callable[_P, object], argnums: Argnums = 0, has_aux: bool = False, *, sparse: bool = False
 ) -> Compiled[_P, Any]:
-    """The Jacobian of the Jacobian, forward over reverse."""
+    """The Jacobian of the Jacobian, forward over reverse. `sparse` needs a scalar function."""
+    if sparse:
+        return jacobian(grad(f, argnums, has_aux), argnums, has_aux, sparse=True)
     return jacobian(jacobian(f, argnums, has_aux, mode="reverse"), argnums, has_aux, mode="forward")
 
 
@@ -62,10 +71,19 @@ def hvp(f: Function, primals: Args, tangents: Args) -> Any:
 
 
 def _jacobian(
-    f: Function, argnums: Argnums, has_aux: bool, mode: str, args: Args, kwargs: Keywords
+    f: Function,
+    argnums: Argnums,
+    has_aux: bool,
+    mode: str,
+    sparse: bool,
+    args: Args,
+    kwargs: Keywords,
 ) -> Any:
     call = Differentiated(f, args, kwargs, positions_of(argnums, args), has_aux)
     ins, outs = types_of(inexact_leaves(call.primals)), types_of(inexact_leaves(call.output))
+    if sparse:
+        result, matrix = sparse_jacobian(call, ins, outs, mode)
+        return (matrix, result[1]) if has_aux else matrix
     result, blocks = _method(mode, ins, outs)(call, ins, outs)
 
     def by_argument(row: Sequence[Value]) -> Any:

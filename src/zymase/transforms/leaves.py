@@ -86,6 +86,7 @@ def matching_values(
     *,
     optional: bool = False,
     grown: bool = False,
+    is_seed: bool = False,
 ) -> list[Value]:
     """The values that `other` has for `leaves`, each checked for shape and dtype.
 
@@ -102,6 +103,7 @@ def matching_values(
             raise mismatch(name, leaf, f"is {_kind(x)}, but should be {tensor}")
         given = LeafType.of(x).type
         adapts = tracing.is_weak(x) or (kind is Kind.NUMBER and hlo.is_inexact(given.dtype))
+        adapts |= is_seed and hlo.is_integer(given.dtype)  # SciPy probes with int8.
         fits = adapts and (hlo.is_complex(tensor.dtype) or not hlo.is_complex(given.dtype))
         if given.shape != tensor.shape or not (fits or given.dtype == tensor.dtype):
             raise mismatch(name, leaf, f"is {given}, but should be {tensor}")
@@ -111,7 +113,10 @@ def matching_values(
 
 def seeds_for(graph: Graph, other: object, name: str) -> list[Value]:
     """`matching_values`, where what stands in two places must not be given two derivatives."""
-    values, found = matching_values(graph, other, name), counterparts(graph, other, name)
+    values, found = (
+        matching_values(graph, other, name, is_seed=True),
+        counterparts(graph, other, name),
+    )
     for node, obj in found.items():
         items = (container_of(obj) or node.container).items(obj) if node.container else {}
         for key, child in node.children.items():

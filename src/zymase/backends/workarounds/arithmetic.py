@@ -148,6 +148,22 @@ def _order_complex(op: Op, inputs: list[Value], target: Target) -> list[Value] |
     return [hlo.select(hlo.is_nan(x) | (wins & ~hlo.is_nan(y)), x, y)]
 
 
+@WORKAROUNDS.on("tanh")
+def _tanh(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
+    """XLA's approximation reaches 1 too early."""
+    (x,) = inputs
+    if x.dtype not in (np.float32, np.float64):
+        return None
+    far = 1 - 2 / (_sealed(hlo.exponential(2 * hlo.abs_(x))) + 1)
+    return [hlo.select(hlo.abs_(x) > 2, hlo.select(x < 0, -far, far), hlo.tanh(x))]
+
+
+@WORKAROUNDS.on("chlo.erf")
+def _erf(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
+    """XLA's approximation passes 1."""
+    return [hlo.clamp(-1, hlo.chlo("erf", *inputs), 1)]
+
+
 @WORKAROUNDS.on("log_plus_one", platform="cpu")
 def _log_plus_one(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
     """XLA's approximation for small doubles is a hundred ulps off towards 0.41, where it ends."""

@@ -9,6 +9,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any
 
+import numpy as np
+
 from zymase import hlo, tracing
 from zymase.errors import TraceError, located
 from zymase.frontend.control import splitting
@@ -33,6 +35,7 @@ from zymase.frontend.control.rolling import (
 )
 from zymase.frontend.rewrite.intrinsics import intrinsic
 from zymase.tracing import Condition, Count, HostNumber, HostObject, TracedArray, host, regions
+from zymase.tracing.checks import FloatErrors
 from zymase.tracing.host.knowledge import stack_here
 from zymase.tracing.sizes.lists import Lists
 
@@ -65,11 +68,15 @@ def _while_traced(holds: Condition, step: Callable[[], Condition]) -> None:
 def while_(test: Callable[[], Condition], body: Callable[[], None], stops: Sequence[str]) -> None:
     loop = Loop(body, stops)
     flags = loop.flags
+    traced = tracing.known_array(np.array(0)) if FloatErrors.current().raised else None
 
     def step() -> Any:
         flags.assume(False)
-        with jump_target():
+        number = None if traced is None else tracing.value_of(traced) + loop.done
+        with jump_target(), FloatErrors.current().in_step(number):
             body()
+        if traced is not None and number is not None:
+            tracing.assign(traced, tracing.value_of(traced) + 1)
         return flags.unless_set(test, False)
 
     def roll(_: LoopPlan) -> None:
@@ -275,7 +282,7 @@ class _CountedLoop:
 
         def first_then_rest() -> None:
             loop.flags.assume(False)
-            loop.iterate(items.item(first))
+            loop.iterate(items.item(first), step=first)
             if loop.flags.any_set() is not True:
                 self._roll(first + 1, count)
 
@@ -350,7 +357,8 @@ class _CountedLoop:
         def step(counter: Count) -> Any:
             flags.assume(False)
             for offset in range(period):
-                loop.iterate(items.item(_position(counter, period, first + offset)))
+                position = _position(counter, period, first + offset)
+                loop.iterate(items.item(position), step=tracing.value_of(position))
             return not_(flags.any_set())
 
         trips = (end - first) // period if period > 1 else end - first

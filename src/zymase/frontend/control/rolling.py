@@ -16,11 +16,12 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from zymase import tracing
+from zymase import hlo, tracing
 from zymase.errors import SourceLine, TraceError, user_line
 from zymase.frontend.control.conditions import Flags, jump_target
 from zymase.objects import RECORDS, Record, cell_value, cells_of
 from zymase.tracing import Count, HostNumber, TracedArray, regions
+from zymase.tracing.checks import FloatErrors
 
 # Work is in traced NumPy calls.
 WORTH_ROLLING = 300
@@ -93,11 +94,11 @@ class Loop:
         for bar in self.bars:
             bar.advance(is_sink=True)
 
-    def iterate(self, *item: object) -> None:
+    def iterate(self, *item: object, step: hlo.Value | int | None = None) -> None:
         costs = self._costs
         work, loops = costs.work_if_unrolled, costs.begun
         self.advance_bars()
-        with jump_target():
+        with jump_target(), FloatErrors.current().in_step(step):
             self._body(*item)
         costs.by_line[self._line] = IterationCost(
             costs.work_if_unrolled - work, costs.begun > loops
@@ -127,7 +128,7 @@ class Loop:
     def run_in_python(self, *item: object) -> None:
         if self.why_unrolled is None or self.may_roll_later:
             self._bindings.append({name: weakref.ref(x) for name, x in self._arrays().items()})
-        self.flags.unless_set(functools.partial(self.iterate, *item))
+        self.flags.unless_set(functools.partial(self.iterate, *item, step=self.done))
         self.done += 1
         self._work.calls += _WORK_OF_AN_ITERATION
         if self.work > _VERY_LARGE and not self._warned and self._line:

@@ -7,48 +7,37 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Operand, Value
-from zymase.hlo.composites.stacking import stacked, surrogate
+from zymase.hlo.composites.slopes import polynomial
+from zymase.hlo.composites.stacking import elementwise, surrogate
 
+ERFCX = "@zymase.erfcx"
+LOG_POCHHAMMER = "@zymase.log_pochhammer"
+PSEUDO_HUBER = "@zymase.pseudo_huber"
+XLOGY = "@zymase.xlogy"
 ERFINV = "@zymase.erfinv"
 ERFCINV = "@zymase.erfcinv"
 GAMMA = "@zymase.gamma"
 GAMMAINC = "@zymase.gammainc"
 GAMMAINCC = "@zymase.gammaincc"
 BETAINC = "@zymase.betainc"
-ELEMENTWISE = (ERFINV, ERFCINV, GAMMA, GAMMAINC, GAMMAINCC, BETAINC)
 
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 """B2, B4, ..."""
 ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 _STIRLING_FROM = 10
+_RATIOS = 64
 _LARGEST_FACTORIAL = 170
-_MOST_TERMS = 1e6
+_MOST_TERMS = _UNIFORM_FROM = 1e6
 
 
 Formula = Callable[..., Value]
-
-
-def _marked(kind: str) -> Callable[[Formula], Formula]:
-    def mark(formula: Formula) -> Formula:
-        build = stacked(kind)(lambda *operands: [formula(*operands)])
-        return lambda *operands: build(*operands)[0]
-
-    return mark
-
-
-def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    """The constant term comes first."""
-    result = hlo.full_like(x, coefficients[-1])
-    for coefficient in coefficients[-2::-1]:
-        result = result * x + coefficient
-    return result
 
 
 def first_of(*cases: tuple[Value, Operand], otherwise: Value) -> Value:
@@ -68,6 +57,26 @@ def alternation(n: Value) -> Value:
 
 
 def erfcx(x: Value) -> Value:
+    return erfcx_derivative(x, order=0)
+
+
+@elementwise(ERFCX)
+def erfcx_derivative(x: Value, *, order: int) -> Value:
+    """Its recurrence cancels going up, so beyond 1.5 we run that downwards, on ratios."""
+    value = _erfcx(x)
+    if not order:
+        return value
+    lower, upward, downward = value, 2 * x * value - ERF_SLOPE, value
+    for k in range(1, order):
+        lower, upward = upward, 2 * x * upward + 2 * k * lower
+    ratio = 1 / (x + hlo.sqrt(x * x + 2 * (_RATIOS + order)))
+    for k in range(_RATIOS + order, 0, -1):
+        ratio = 0.5 / (x + (k + 1) * ratio)
+        downward = downward * (-2 * k * ratio) if k <= order else downward
+    return hlo.select(x < 1.5, upward, downward)
+
+
+def _erfcx(x: Value) -> Value:
     is_far = x >= 8
     near, inverse = hlo.select(is_far, 0, x), 1 / hlo.select(is_far, x, 8)
     asymptotic = [math.prod(range(1, 2 * k, 2)) * (-0.5) ** k * ERF_SLOPE / 2 for k in range(17)]
@@ -89,12 +98,12 @@ def _invert_erf(p: Value, q: Value) -> Value:
     return first_of((hlo.eq(q, 0), math.inf), (q > 0.3, central), otherwise=x) * hlo.sign(p)
 
 
-@_marked(ERFINV)
+@elementwise(ERFINV)
 def erfinv(p: Value) -> Value:
     return _invert_erf(p, 1 - hlo.abs_(p))
 
 
-@_marked(ERFCINV)
+@elementwise(ERFCINV)
 def erfcinv(q: Value) -> Value:
     return _invert_erf(1 - q, hlo.minimum(q, 2 - q))
 
@@ -120,7 +129,7 @@ def gammasgn(x: Value) -> Value:
     )
 
 
-@_marked(GAMMA)
+@elementwise(GAMMA)
 def gamma(x: Value) -> Value:
     # The exponential of lgamma would lose up to three digits.
     size = hlo.minimum(hlo.abs_(x), 200)
@@ -159,36 +168,48 @@ def gammaln(x: Value) -> Value:
     return surrogate(value, plain)
 
 
+@elementwise(LOG_POCHHAMMER)
+def log_pochhammer(a: Value, b: Value) -> Value:
+    """The logarithm of the magnitude of `gamma(a + b) / gamma(a)`."""
+    both = a + b
+    # Stirling's formula lets the large terms of two logarithms cancel exactly.
+    return hlo.select(
+        (a >= _STIRLING_FROM) & (both >= _STIRLING_FROM),
+        b * (hlo.log(both) - 1)
+        + (a - 0.5) * hlo.log_plus_one(b / a)
+        + (_stirling_rest(both) - _stirling_rest(a)),
+        hlo.chlo("lgamma", both) - hlo.chlo("lgamma", a),
+    )
+
+
+def digamma_difference(a: Value, b: Value) -> Value:
+    """`digamma(a + b) - digamma(a)`, term by term."""
+    far = a + _STIRLING_FROM
+    growth = hlo.log_plus_one(b / far)
+    found = growth + 0.5 * b / far / (far + b)
+    for k, number in enumerate(BERNOULLI, 1):
+        found -= number / (2 * k) * far ** (-2 * k) * hlo.exponential_minus_one(-2 * k * growth)
+    for k in range(_STIRLING_FROM):
+        found += b / (a + b + k) / (a + k)
+    plain = hlo.chlo("digamma", a + b) - hlo.chlo("digamma", a)
+    return hlo.select((a > 0) & (a + b > 0) & (b < a), found, plain)
+
+
 def betaln(a: Value, b: Value) -> Value:
     """The logarithm of the magnitude of beta, away from the poles of gamma."""
     small, large = hlo.select(a < b, a, b), hlo.select(a < b, b, a)
-    both = a + b
-    # Stirling's formula lets the large terms of two logarithms cancel exactly.
-    difference = hlo.select(
-        (large >= _STIRLING_FROM) & (both >= _STIRLING_FROM),
-        small * (1 - hlo.log(both))
-        - (large - 0.5) * hlo.log_plus_one(small / large)
-        + (_stirling_rest(large) - _stirling_rest(both)),
-        hlo.chlo("lgamma", large) - hlo.chlo("lgamma", both),
-    )
-    return gammaln(small) + difference
+    return gammaln(small) - log_pochhammer(large, small)
 
 
-def scaled_bessel(order: int, x: Value) -> Value:
-    """`exp(-abs(x))` times I0 or I1: a power series near 0, and beyond that an asymptotic one."""
-    is_near = hlo.abs_(x) < 20
-    near, far = hlo.select(is_near, x, 0), hlo.select(is_near, 20, hlo.abs_(x))
-    square, step = near * near, 1 / far
-    power = asymptotic = hlo.full_like(x, 1)
-    for k in range(35, 0, -1):
-        power = 1 + power * square * (1 / (4 * k * (k + order)))
-    for k in range(24, 0, -1):
-        asymptotic = 1 + asymptotic * step * (((2 * k - 1) ** 2 - 4 * order) / (8 * k))
-    power *= hlo.exponential(-hlo.abs_(near))
-    asymptotic *= hlo.sqrt(step * (0.5 / math.pi))
-    if order:
-        power, asymptotic = 0.5 * near * power, hlo.sign(x) * asymptotic
-    return hlo.select(is_near, power, asymptotic)
+@elementwise(PSEUDO_HUBER)
+def pseudo_huber(delta: Value, r: Value) -> Value:
+    ratio = r / delta
+    return delta * delta * hlo.exponential_minus_one(0.5 * hlo.log_plus_one(ratio * ratio))
+
+
+@elementwise(XLOGY)
+def xlogy(x: Value, y: Value) -> Value:
+    return times_log(x, hlo.log(y), y)
 
 
 def zeta_series(s: Value, q: Value) -> Value:
@@ -225,14 +246,34 @@ def _from_the_last_term(counts: Value, step: hlo.Body, *start: Value) -> list[Va
     return [hlo.select(counts < _MOST_TERMS, x, math.nan) for x in sums]
 
 
-def gamma_density(a: Value, x: Value) -> Value:
-    """`x ** (a - 1) * exp(-x) / gamma(a)`."""
+def log_gamma_density(a: Value, x: Value) -> Value:
     t = (x - a) / a
     log_ratio = hlo.select(t > -0.5, hlo.log_plus_one(t), hlo.log(x / a))
     stirling = (a - 1) * log_ratio - (x - a) - _stirling_rest(a) - 0.5 * hlo.log(2 * math.pi * a)
     plain = times_log(a - 1, hlo.log(x), x) - x - gammaln(a)
-    logarithm = hlo.select(a < _STIRLING_FROM, plain, stirling)
-    return hlo.select(hlo.eq(x, math.inf), 0, hlo.exponential(logarithm))
+    return hlo.select(a < _STIRLING_FROM, plain, stirling)
+
+
+def gamma_density(a: Value, x: Value) -> Value:
+    """`x ** (a - 1) * exp(-x) / gamma(a)`."""
+    at_zero = x ** (a - 1) * hlo.exponential(-x - gammaln(a))
+    inside = hlo.exponential(log_gamma_density(a, x))
+    return first_of((hlo.eq(x, math.inf), 0), (hlo.eq(x, 0), at_zero), otherwise=inside)
+
+
+def _gammainc_uniformly(a: Value, x: Value, upper: bool) -> Value:
+    """Temme's expansion for a large a (DLMF 8.12). Beyond the clamp, a tail underflows."""
+    t = hlo.clamp(-0.05, (x - a) / a, 0.05)
+    eta = t * hlo.sqrt(polynomial(t, [2 * (-1) ** k / (k + 2) for k in range(14)]))
+    orders = (
+        [-1 / 3, 1 / 12, -2 / 135, 1 / 864, 1 / 2835, -139 / 777600, 1 / 25515, -571 / 261273600],
+        [-1 / 540, -1 / 288, 1 / 378, -77 / 77760, 1 / 4860],
+        [25 / 6048, -139 / 51840],
+    )
+    first, second, third = (polynomial(eta, terms) for terms in orders)
+    z, sign = eta * hlo.sqrt(0.5 * a), 1 if upper else -1
+    rest = hlo.exponential(-z * z) / hlo.sqrt(2 * math.pi * a) * (first + (second + third / a) / a)
+    return 0.5 * hlo.chlo("erfc", sign * z) + sign * rest
 
 
 def gammainc_by_terms(a: Value, x: Value, *, upper: bool) -> Value:
@@ -247,7 +288,7 @@ def gammainc_by_terms(a: Value, x: Value, *, upper: bool) -> Value:
             -hlo.minimum(low, 3) / k * (1 / (a + k) + alternating),
         ]
 
-    counts = 64 + hlo.select(hlo.abs_(x - a) < 0.5 * a, 9 * hlo.sqrt(a), 0)
+    counts = 64 + hlo.select((hlo.abs_(x - a) < 0.5 * a) & (a < _UNIFORM_FROM), 9 * hlo.sqrt(a), 0)
     series, fraction, alternating = _from_the_last_term(counts, step, *[hlo.zeros_like(x)] * 3)
     lower_part = gamma_density(a + 1, x) * series
     upper_part = gamma_density(a + 1, x) * a / (high - a + 1 + fraction)
@@ -261,15 +302,34 @@ def gammainc_by_terms(a: Value, x: Value, *, upper: bool) -> Value:
         (~is_valid, math.nan),
         (is_huge_a | hlo.eq(x, 0), int(upper)),
         (is_huge_x | hlo.eq(a, 0), int(not upper)),
+        (a >= _UNIFORM_FROM, _gammainc_uniformly(a, x, upper)),
         (is_below, complement if upper else lower_part),
         otherwise=upper_part if upper else 1 - upper_part,
     )
 
 
+def log_beta_density(a: Value, b: Value, x: Value) -> Value:
+    powers = times_log(a - 1, hlo.log(x), x) + times_log(b - 1, hlo.log_plus_one(-x), x)
+    # With Stirling's formula, the large terms cancel before they are rounded.
+    both = a + b
+    excess = hlo.select(x < 0.5, x * both - a, b - (1 - x) * both)
+    left, right = (
+        hlo.select(t > -0.5, hlo.log_plus_one(t), hlo.log(ratio))
+        for t, ratio in ((excess / a, x * both / a), (-excess / b, (1 - x) * both / b))
+    )
+    rests = _stirling_rest(both) - _stirling_rest(a) - _stirling_rest(b)
+    height = 0.5 * hlo.log(both / a * (both / b) * (both / (2 * math.pi)))
+    stirling = (a - 1) * left + (b - 1) * right + height + rests
+    is_large = (a >= _STIRLING_FROM) & (b >= _STIRLING_FROM) & (both < math.inf)
+    plain = powers - betaln(a, b)
+    return surrogate(hlo.select(is_large, stirling, plain), plain)
+
+
 def beta_density(a: Value, b: Value, x: Value) -> Value:
     """`x ** (a - 1) * (1 - x) ** (b - 1) / beta(a, b)`."""
-    powers = times_log(a - 1, hlo.log(x), x) + times_log(b - 1, hlo.log_plus_one(-x), x)
-    return hlo.exponential(powers - betaln(a, b))
+    # At either end the logarithm has no slope, but the powers have.
+    at_end = x ** (a - 1) * (1 - x) ** (b - 1) * hlo.exponential(hlo.minimum(-betaln(a, b), 700))
+    return hlo.select(hlo.eq(x * (1 - x), 0), at_end, hlo.exponential(log_beta_density(a, b, x)))
 
 
 def betainc_by_terms(a: Value, b: Value, x: Value) -> Value:
@@ -286,8 +346,8 @@ def betainc_by_terms(a: Value, b: Value, x: Value) -> Value:
 
     counts = 100 + 3 * hlo.sqrt(hlo.abs_(hlo.minimum(a, b)))
     (fraction,) = _from_the_last_term(counts, step, hlo.full_like(x, 1))
-    powers = a * hlo.log(x) + b * hlo.log_plus_one(-x)
-    part = hlo.exponential(powers - betaln(a, b)) / (p * fraction)
+    part = hlo.exponential(log_beta_density(a + 1, b + 1, x)) / fraction
+    part *= q / (a + b) / (a + b + 1)
     at_zero = hlo.eq(a, 0) | hlo.eq(b, math.inf)  # Where all of the distribution lies.
     at_one = hlo.eq(b, 0) | hlo.eq(a, math.inf)
     is_valid = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1)
@@ -301,6 +361,6 @@ def betainc_by_terms(a: Value, b: Value, x: Value) -> Value:
     )
 
 
-gammainc = _marked(GAMMAINC)(functools.partial(gammainc_by_terms, upper=False))
-gammaincc = _marked(GAMMAINCC)(functools.partial(gammainc_by_terms, upper=True))
-betainc = _marked(BETAINC)(betainc_by_terms)
+gammainc = elementwise(GAMMAINC)(functools.partial(gammainc_by_terms, upper=False))
+gammaincc = elementwise(GAMMAINCC)(functools.partial(gammainc_by_terms, upper=True))
+betainc = elementwise(BETAINC)(betainc_by_terms)

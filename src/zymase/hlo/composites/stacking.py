@@ -13,6 +13,7 @@ SURROGATE = "@zymase.surrogate"
 
 STACKED: dict[str, Callable[..., list[Value]]] = {}
 """By kind, their builders."""
+ELEMENTWISE = {SURROGATE}
 
 
 def stacked(kind: str) -> Callable[[hlo.Body], Callable[..., list[Value]]]:
@@ -28,6 +29,17 @@ def stacked(kind: str) -> Callable[[hlo.Body], Callable[..., list[Value]]]:
         return build
 
     return register
+
+
+def elementwise(kind: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:
+    """Likewise for a formula of one result, whose operands have one shape."""
+
+    def mark(formula: Callable[..., Value]) -> Callable[..., Value]:
+        build = stacked(kind)(lambda *operands, **attributes: [formula(*operands, **attributes)])
+        ELEMENTWISE.add(kind)
+        return lambda *operands, **attributes: build(*operands, **attributes)[0]
+
+    return mark
 
 
 def surrogate(value: Value, equal: Value) -> Value:

@@ -52,6 +52,7 @@ from zymase.tracing import (
     host,
     sizes,
 )
+from zymase.tracing.checks import FloatErrors
 from zymase.tracing.host import HostCalls, HostObject, Suspended
 from zymase.tracing.regions import Copies, Identities, LastResort, Variables
 from zymase.tracing.sizes.lists import Lists
@@ -192,6 +193,7 @@ class Recording:
     ) -> None:
         self.call, self.plan, self.trace = call, plan, trace
         self.reader, self.float_errors = frontend.Reader.current(), raised_float_errors()
+        FloatErrors.current().raised = self.float_errors
         self.attributes: dict[Node, set[str]] = {}
         """Those that the code used, of each instance of which it did not use them all."""
         self.inputs: list[Input] = []

@@ -9,7 +9,7 @@ from numpy.linalg import LinAlgError
 from zymase import hlo
 from zymase.hlo import Shape, Value
 from zymase.hlo.composites import matrices as mx
-from zymase.hlo.composites import solves
+from zymase.hlo.composites import slopes, solves
 from zymase.numpy_ops.common.arguments import axes_or_all
 from zymase.numpy_ops.common.dummies import unit_dummy
 from zymase.numpy_ops.linalg.solves import matrices, rounded
@@ -30,7 +30,7 @@ def _extreme(sizes: Value, axes: Shape, *, largest: bool) -> Value:
 def _vector_norm_of(x: Value, order: float | None, axes: Shape) -> Value:
     if order is None or order == 2:
         total = hlo.reduce_sum(mx.real_part(hlo.conj(x) * x), axes)
-        return hlo.select(hlo.eq(total, 0), 0, hlo.sqrt(total))
+        return slopes.root(total)
     sizes = hlo.abs_(x)
     if abs(order) == math.inf:
         return _extreme(sizes, axes, largest=order > 0)
@@ -38,7 +38,7 @@ def _vector_norm_of(x: Value, order: float | None, axes: Shape) -> Value:
         return hlo.reduce_sum(sizes if order else hlo.convert(hlo.ne(x, 0), sizes.dtype), axes)
     total = hlo.reduce_sum(sizes ** float(order), axes)
     norm = total ** (1 / float(order))
-    return hlo.select(hlo.eq(norm, 0), 0, norm)
+    return hlo.select(hlo.eq(norm, 0), slopes.root(total), norm)
 
 
 def _matrix_norm_of(x: Value, order: Any, axes: Shape) -> Value:

@@ -8,6 +8,7 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import DType
+from zymase.hlo.composites import slopes
 from zymase.numpy_ops.common import variants
 from zymase.numpy_ops.common.arguments import (
     NO_VALUE,
@@ -117,7 +118,9 @@ def _variance(
     if skip_nan and hlo.is_inexact(a.dtype):
         result = np.where(freedom > 0, result, np.nan)
     if function.__name__.endswith("std"):  # Like a norm, it has slope 0 at 0.
-        result = np.where(result == 0, 0, np.sqrt(result))
+        result = (
+            wrap(slopes.root(value_of(result))) if result.dtype.kind != "c" else np.sqrt(result)
+        )
     return into_out(converted(result, dtype), out, "unsafe")
 
 

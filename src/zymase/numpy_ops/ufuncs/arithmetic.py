@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Value
+from zymase.hlo.composites.slopes import hypot
 from zymase.hlo.composites.special import first_of
 from zymase.numpy_ops.ufuncs.calls import kernel
 from zymase.numpy_ops.ufuncs.floats import copysign, isinf, parts, zero_signed_as
@@ -34,7 +34,7 @@ def _divide(x: Value, y: Value) -> Value:
 @kernel(np.absolute, np.fabs, widen=False)
 def absolute(x: Value) -> Value:
     if hlo.is_complex(x.dtype):
-        return hlo.select(isinf(x), np.inf, hlo.abs_(x))
+        return hypot(hlo.real(x), hlo.imag(x))
     return x if x.dtype.kind in "bu" else hlo.abs_(x)
 
 
@@ -156,14 +156,4 @@ def _power(x: Value, y: Value) -> Value:
     return _complex_power(x, y) if hlo.is_complex(x.dtype) else x**y
 
 
-@kernel(np.hypot)
-def _hypot(x: Value, y: Value) -> Value:
-    # Scaling by a power of two is exact, and keeps the squares in range.
-    eighth = ml_dtypes.finfo(x.dtype).maxexp // 8
-    large, shrink = 2.0 ** (3 * eighth), 2.0 ** (-5 * eighth)
-    size = hlo.maximum(hlo.abs_(x), hlo.abs_(y))
-    scale = hlo.select(size < 1 / large, 1 / shrink, hlo.full_like(x, 1))
-    scale = hlo.select(size > large, shrink, scale)
-    a, b = x * scale, y * scale
-    length = hlo.select(hlo.eq(size, 0), 0, hlo.sqrt(a * a + b * b) / scale)
-    return hlo.select(isinf(x) | isinf(y), np.inf, length)
+kernel(np.hypot)(hypot)

@@ -10,9 +10,12 @@ import ml_dtypes
 import numpy as np
 
 from zymase import hlo
+from zymase.errors import user_line
 from zymase.hlo import Value
+from zymase.hlo.abi import FloatError
 from zymase.libraries import is_library_file
 from zymase.tracing import check
+from zymase.tracing.checks import FloatErrors
 
 _POLES_AWAY_FROM_ZERO = (np.log1p, np.arctanh)
 _MAY_UNDERFLOW = (np.multiply, np.divide, np.square, np.reciprocal, np.power, np.exp, np.exp2)
@@ -38,7 +41,9 @@ def check_float_errors(
     ufunc: np.ufunc, operands: Sequence[Value], result: Value, mask: Value | None
 ) -> None:
     """Fail where NumPy would raise FloatingPointError."""
-    raised = raised_float_errors()
+    raised, state = raised_float_errors(), FloatErrors.current()
+    if ignored := {*state.raised} - {*raised}:
+        state.ignored[user_line()] = ignored
     floats = [x for x in operands if hlo.is_float(x.dtype)]
     if not (raised and floats and hlo.is_float(result.dtype) and _is_users_own_call()):
         return
@@ -54,10 +59,11 @@ def check_float_errors(
         is_exact = _any(~hlo.is_finite(x) | hlo.eq(x, 0) for x in floats)
         is_tiny = hlo.abs_(result) < float(ml_dtypes.finfo(result.dtype).tiny)
         cases["under"] = ("underflow", is_tiny & ~is_exact)
+    steps = [] if state.step is None else [hlo.full(result.shape, state.step, hlo.INDEX)]
     for kind, (what, failed) in cases.items():
         if kind in raised:
-            error = functools.partial(FloatingPointError, f"{what} encountered in {ufunc.__name__}")
-            check(failed if mask is None else failed & mask, error)
+            error = FloatError(what, ufunc.__name__, len(floats), bool(steps))
+            check(failed if mask is None else failed & mask, error, *floats, *steps)
 
 
 def _any(conditions: Iterable[Value]) -> Value:

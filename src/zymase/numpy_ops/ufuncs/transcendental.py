@@ -9,6 +9,7 @@ import numpy as np
 from zymase import hlo
 from zymase.hlo import Value
 from zymase.hlo.composites.cumulative import COMBINERS
+from zymase.hlo.composites.stacking import surrogate
 from zymase.numpy_ops.ufuncs.calls import kernel
 from zymase.numpy_ops.ufuncs.floats import frexp, isinf, parts, signbit, with_slope_of
 
@@ -76,7 +77,8 @@ for _name in ("asin", "acos", "atan", "asinh", "acosh"):
 def _arctanh(x: Value) -> Value:
     if hlo.is_complex(x.dtype):
         return _across_cut(functools.partial(hlo.chlo, "atanh"), False, x)
-    return 0.5 * (hlo.log_plus_one(x) - hlo.log_plus_one(-x))  # Lowering mends these, not CHLO's.
+    value = 0.5 * (hlo.log_plus_one(x) - hlo.log_plus_one(-x))  # Lowering mends these, not CHLO's.
+    return surrogate(value, hlo.chlo("atanh", x))
 
 
 kernel(np.deg2rad, np.radians)(lambda x: x * (math.pi / 180))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from zymase import hlo
+from zymase.analysis.signs import is_positive
+from zymase.errors import DerivativeLine
 from zymase.hlo import Op, Operand, Value
 from zymase.passes.derivatives.registry import RULES, Flow, Linearized, Pushed, Rule, register_rule
 from zymase.passes.derivatives.sweeps import linearize, push_forward
@@ -19,23 +22,45 @@ Transpose = Callable[[Op, Value, Mask], Tangents]
 Expansion = Callable[[Op, Sequence[Value]], Sequence[Value]]
 
 
-def scale(tangent: Value, partial: Operand, *, symmetric: bool = False) -> Value:
+class Pole(NamedTuple):
+    """A partial derivative that may be infinite at an isolated point, as that of `sqrt` is."""
+
+    partial: Value
+
+
+def pole(partial: Value, unless_positive: Value | None = None) -> Pole | Value:
+    is_safe = unless_positive is not None and is_positive(unless_positive)
+    return partial if is_safe else Pole(partial)
+
+
+def scale(
+    tangent: Value,
+    partial: Operand | Pole,
+    *,
+    symmetric: bool = False,
+    singular: bool = False,
+    dead: Value | None = None,
+) -> Value:
     """`tangent * partial`, but 0 where the tangent is 0, even if the partial is not finite.
 
     If `symmetric`, a zero partial wins too. This is a composite with a product's rule: the
     derivative of a bare `select` would be wrong where a tangent only happens to be 0.
+    At a pole it is `singular`, and `zeros.py` then says which zeros are `dead`, and so may win.
     """
+    if isinstance(partial, Pole):
+        partial, singular = partial.partial, True
     known = partial.splat if isinstance(partial, Value) else partial
     if known is not None and np.isfinite(known) and (known != 0 or not symmetric):
         return tangent if known == 1 else -tangent if known == -1 else tangent * partial
     factor = partial if isinstance(partial, Value) else hlo.full_like(tangent, partial)
 
-    def decomposition(t: Value, p: Value) -> list[Value]:
-        zero = hlo.eq(t, 0) | hlo.eq(p, 0) if symmetric else hlo.eq(t, 0)
-        return [hlo.select(zero, 0, t * p)]
+    def decomposition(t: Value, p: Value, zero: Value | None = None) -> list[Value]:
+        zero = zero or hlo.eq(t, 0)
+        return [hlo.select(zero | hlo.eq(p, 0) if symmetric else zero, 0, t * p)]
 
-    operands = [tangent, hlo.broadcast_to(factor, tangent.shape)]
-    return hlo.composite(hlo.SCALE, operands, decomposition, symmetric=symmetric)[0]
+    operands = [tangent, hlo.broadcast_to(factor, tangent.shape), *filter(None, [dead])]
+    marks = {"singular": True} if singular else {}
+    return hlo.composite(hlo.SCALE, operands, decomposition, symmetric=symmetric, **marks)[0]
 
 
 def _copy_keeping_inputs(op: Op, inputs: Sequence[Value]) -> Op:
@@ -51,7 +76,8 @@ def paired(kind: str, forward: Forward, reverse: Reverse, flow: Flow | None = No
 
     def push(op: Op, inputs: Sequence[Value], tangents: Tangents, _: Mask) -> Pushed:
         new = _copy_keeping_inputs(op, inputs)
-        return new.results, forward(new, tangents)
+        with hlo.at_line(op.line and DerivativeLine(*op.line)):
+            return new.results, forward(new, tangents)
 
     def linearize(op: Op, inputs: Sequence[Value], active: Mask, _: Mask) -> Linearized:
         new = _copy_keeping_inputs(op, inputs)
@@ -60,15 +86,15 @@ def paired(kind: str, forward: Forward, reverse: Reverse, flow: Flow | None = No
     register_rule(kind, Rule(push, linearize, flow))
 
 
-def elementwise(kind: str, *partials: Callable[..., Operand] | None) -> None:
+def elementwise(kind: str, *partials: Callable[..., Operand | Pole] | None) -> None:
     """Declare a (holomorphic) op by its partials, each a function of the operands and the result.
 
-    A partial of `None` is zero.
+    A partial of `None` is zero. A composite's attributes are passed as keywords.
     """
 
     def forward(op: Op, tangents: Tangents) -> Tangents:
         terms = (
-            scale(tangent, partial(*op.operands, op.result))
+            scale(tangent, partial(*op.operands, op.result, **op.params))
             for tangent, partial in zip(tangents, partials, strict=True)
             if tangent is not None and partial is not None
         )
@@ -77,7 +103,7 @@ def elementwise(kind: str, *partials: Callable[..., Operand] | None) -> None:
     def reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
         (cotangent,) = dense(cotangents, op.results)
         return [
-            scale(cotangent, _conjugate(partial(*op.operands, op.result)))
+            scale(cotangent, _conjugate(partial(*op.operands, op.result, **op.params)))
             if wanted and partial is not None
             else None
             for wanted, partial in zip(active, partials, strict=True)
@@ -86,7 +112,9 @@ def elementwise(kind: str, *partials: Callable[..., Operand] | None) -> None:
     paired(kind, forward, reverse)
 
 
-def _conjugate(x: Operand) -> Operand:
+def _conjugate(x: Operand | Pole) -> Operand | Pole:
+    if isinstance(x, Pole):
+        return Pole(hlo.conj(x.partial))
     return hlo.conj(x) if isinstance(x, Value) else x.conjugate()
 
 

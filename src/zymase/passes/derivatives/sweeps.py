@@ -13,8 +13,9 @@ from itertools import compress
 from typing import Protocol
 
 from zymase import hlo
-from zymase.errors import UnsupportedError, located
+from zymase.errors import DerivativeLine, UnsupportedError, located
 from zymase.hlo import Block, Function, Op, Value
+from zymase.hlo.abi import FloatError
 from zymase.hlo.rewrite import live_ops, rule_for, trimmed
 from zymase.passes.derivatives.activity import active_values
 from zymase.passes.derivatives.assumptions import Assumption, assume
@@ -85,8 +86,14 @@ def linearize(
     """Emit the block. Returns its results, and a function that emits the reverse sweep."""
     active = active_values(block, varied, wanted)
     steps: list[tuple[Op, Pullback]] = []
+    notes: dict[Op | None, tuple[FloatError, list[Value]]] = {}
+    """For the first op of a ufunc, its check under `np.errstate`. See `passes/float_errors.py`."""
 
     def visit(op: Op, new_inputs: list[Value]) -> Sequence[Value]:
+        if isinstance(op.host, FloatError) and steps and not active.isdisjoint(op.inputs):
+            own = next((i for i in reversed(range(len(steps))) if steps[i][0] in notes), -1)
+            first = next((x for x, _ in steps[own + 1 :] if x.line == op.line), None)
+            notes.setdefault(first, (op.host, new_inputs))
         if active.isdisjoint(op.results):
             return hlo.copy(op, new_inputs).results
         varying, needed = [x in active for x in op.inputs], [y in active for y in op.results]
@@ -103,10 +110,13 @@ def linearize(
             incoming = [table.pop(value, None) for value in op.results]
             if any(cotangent is not None for cotangent in incoming):
                 sums = [table.pop(value, None) if value in active else None for value in op.inputs]
-                with hlo.at_line(op.line):
+                with hlo.at_line(op.line and DerivativeLine(*op.line)):
                     for value, cotangent in zip(op.inputs, pullback(incoming, sums), strict=True):
                         if cotangent is not None and value in active:
                             _record(table, op, value, cotangent)
+                    if op in notes:
+                        error, (failed, *details) = notes[op]
+                        hlo.check(failed ^ failed, error._replace(in_derivative=True), *details)
         return [table.get(value) for value in block.inputs]
 
     return hlo.interpret(block, inputs, visit, live_ops(block)), sweep_back

@@ -125,7 +125,9 @@ def _stop_gradient(op: Draft) -> Value | None:
 @pattern(hlo.SCALE)
 def _scale(op: Draft) -> Value | None:
     """With a finite constant for a factor, zero can meet no infinity but where it should win."""
-    tangent, partial = op.operands
+    tangent, partial, *dead = op.operands
+    if dead:
+        return tangent * partial if dead[0].splat == 0 else None
     symmetric = op.attrs["composite_attributes"]["symmetric"]
     for factor, zero_wins in ((tangent, True), (partial, symmetric)):
         array = contents(factor)

@@ -82,6 +82,16 @@ def folded_scalar(op: Op, operands: Sequence[Any]) -> Any:
         return np.asarray(compute(*arrays), op.result.dtype)[()]
 
 
+def folded(op: Op, arrays: Sequence[Array]) -> Array | None:
+    """What an elementwise op gives for these arrays, or None if that is not certain."""
+    is_plain = all(x.dtype.kind in "biuf" for x in (*arrays, op.result))
+    draft = Draft(op.kind, op.operands, op.result.type, op.attrs)
+    if (compute := _evaluator(draft, arrays[-1]) if is_plain else None) is None:
+        return None
+    with np.errstate(all="ignore"):
+        return np.asarray(compute(*arrays), op.result.dtype)
+
+
 def _evaluator(op: Draft, last: Array) -> Callable[..., Any] | None:
     if op.kind == "compare":
         is_total = op.attrs.get("compare_type") == "TOTALORDER"

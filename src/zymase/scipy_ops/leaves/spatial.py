@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from zymase import frontend
+from zymase.hlo.composites import slopes
 from zymase.scipy_ops.linalg import solve_triangular
 from zymase.scipy_ops.ports import Function, needs, original, port, unless
-from zymase.tracing import as_array, static
+from zymase.tracing import as_array, static, value_of, wrap
 
 
 def root(total: Any, p: Any = 2) -> Any:
     """The distance from a point to itself stays zero, so its derivative is zero."""
-    safe = np.where(total == 0, 1, total)
-    return np.where(total == 0, 0, np.sqrt(safe) if type(p) is int and p == 2 else safe ** (1 / p))
+    at_zero = wrap(slopes.root(value_of(total)))
+    return at_zero if p == 2 else np.where(total == 0, at_zero, total ** (1 / p))
 
 
 def _cosine(u: Any, v: Any) -> Any:

@@ -1,7 +1,7 @@
 """Factorisations, solves and special functions, for which the lanes are one more leading axis."""
 
 from zymase.hlo import Op, Value
-from zymase.hlo.composites import kernels, solves, special  # noqa: F401 (it fills STACKED)
+from zymase.hlo.composites import kernels, solves, special, spectral  # noqa: F401 (they fill STACKED)
 from zymase.hlo.composites.stacking import STACKED
 from zymase.passes.batching.driver import batch_block
 from zymase.passes.batching.lanes import expand_all, fold, unfold, which_batched

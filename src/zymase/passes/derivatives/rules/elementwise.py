@@ -8,12 +8,16 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Op, Operand, Value
+from zymase.hlo.composites import slopes
+from zymase.hlo.composites.matrices import not_finite
 from zymase.passes.derivatives.declare import (
+    Pole,
     elementwise,
     expands,
     forward_rule,
     linear,
     paired,
+    pole,
     scale,
     unary_rule,
 )
@@ -31,57 +35,101 @@ def _reciprocal(x: Value) -> Operand:
         return 1 / x if known is None else x.dtype.type(1 / known)
 
 
-def _power_by_base(x: Value, y: Value, z: Value) -> Operand:
+def _power_by_base(x: Value, y: Value, z: Value) -> Operand | Pole:
     known = y.splat
     if known is None:
-        return scale(y, x ** (y - 1))
-    return known if known in (0, 1) else known * (x if known == 2 else x ** (known - 1))  # type: ignore[no-any-return]
+        return pole(scale(y, x ** (y - 1)), x)
+    if known in (0, 1):
+        return known  # type: ignore[no-any-return]
+    partial: Value = known * (x if known == 2 else x ** (known - 1))
+    return partial if known.real > 1 else pole(partial, x)
 
 
 def _power_by_exponent(x: Value, y: Value, z: Value) -> Value:
     return scale(z, hlo.log(hlo.select(hlo.eq(x, 0), 1, x)), symmetric=True)
 
 
+def _over_squares(top: Value, x: Value, y: Value) -> Pole:
+    """`top / (x * x + y * y)`."""
+    if hlo.is_complex(x.dtype):
+        return Pole(top / (x * x + y * y))
+    length = slopes.hypot(x, y)
+    return Pole(top / length / length)
+
+
+def _tanh_slope(x: Value, y: Value) -> Value:
+    return (1 - y) * (1 + y) if hlo.is_complex(x.dtype) else slopes.sech_squared(x)
+
+
+def _logistic_slope(x: Value, y: Value) -> Value:
+    return y * (1 - y) if hlo.is_complex(x.dtype) else 0.25 * slopes.sech_squared(0.5 * x)
+
+
+def _at_kink(length: Value, slope: Value, x: Value) -> Pole:
+    return Pole(hlo.select(hlo.eq(length, 0), slopes.cusp(x), slope))
+
+
 elementwise("add", lambda x, y, z: 1, lambda x, y, z: 1)
-elementwise("atan2", lambda y, x, z: x / (x * x + y * y), lambda y, x, z: -y / (x * x + y * y))
-elementwise("cbrt", lambda x, y: 1 / (3 * y * y))
+elementwise(
+    "atan2", lambda y, x, z: _over_squares(x, x, y), lambda y, x, z: _over_squares(-y, x, y)
+)
+elementwise("cbrt", lambda x, y: pole(1 / (3 * y * y), x))
 elementwise("cosine", lambda x, y: -hlo.sine(x))
-elementwise("divide", lambda x, y, z: _reciprocal(y), lambda x, y, z: -z / y)
+elementwise("divide", lambda x, y, z: _reciprocal(y), lambda x, y, z: pole(-z / y, y))
 elementwise("exp2", lambda x, y: np.log(2) * y)
 elementwise("exponential", lambda x, y: y)
 elementwise("exponential_minus_one", lambda x, y: hlo.exponential(x))
 elementwise("fma", lambda a, b, c, y: b, lambda a, b, c, y: a, lambda a, b, c, y: 1)
-elementwise("log", lambda x, y: 1 / x)
-elementwise("log2", lambda x, y: np.log2(np.e) / x)
-elementwise("log_plus_one", lambda x, y: 1 / (1 + x))
-elementwise("logistic", lambda x, y: y * (1 - y))
+elementwise("log", lambda x, y: pole(1 / x, x))
+elementwise("log2", lambda x, y: pole(np.log2(np.e) / x, x))
+elementwise("log_plus_one", lambda x, y: pole(1 / (1 + x), x))
+elementwise("logistic", _logistic_slope)
 elementwise("multiply", lambda x, y, z: y, lambda x, y, z: x)
 elementwise("negate", lambda x, y: -1)
 elementwise("power", _power_by_base, _power_by_exponent)
 elementwise("remainder", lambda x, y, z: 1, lambda x, y, z: hlo.round_nearest_even((z - x) / y))
-elementwise("rsqrt", lambda x, y: -0.5 * y / x)
+elementwise("rsqrt", lambda x, y: pole(-0.5 * y / x, x))
 elementwise("sine", lambda x, y: hlo.cosine(x))
-elementwise("sqrt", lambda x, y: 0.5 / y)
+elementwise("sqrt", lambda x, y: pole(0.5 / y, x))
 elementwise("subtract", lambda x, y, z: 1, lambda x, y, z: -1)
 elementwise("tan", lambda x, y: 1 + y * y)
-elementwise("tanh", lambda x, y: (1 - y) * (1 + y))
+elementwise("tanh", _tanh_slope)
+
+elementwise(slopes.CUSP, lambda x, y: Pole(hlo.full_like(x, np.nan)))
+elementwise(
+    slopes.COSINE,
+    lambda x, y, z: Pole((sine := slopes.direction_cosine(y, x)) / slopes.hypot(x, y) * sine),
+    lambda x, y, z: Pole(-z / slopes.hypot(x, y) * slopes.direction_cosine(y, x)),
+)
+elementwise(
+    slopes.HYPOT,
+    lambda x, y, z: _at_kink(z, slopes.direction_cosine(x, y), x),
+    lambda x, y, z: _at_kink(z, slopes.direction_cosine(y, x), y),
+)
+elementwise(slopes.LORENTZIAN, lambda x, y: -2 * y * scale(y, x))
+elementwise(slopes.ONE_MINUS_SQUARE, lambda x, y: -2 * x)
+elementwise(slopes.ROOT, lambda x, y: _at_kink(y, 0.5 / y, x))
+elementwise(slopes.SECH_SQUARED, lambda x, y: -2 * hlo.tanh(x) * y)
+
+
+def _by_partial(op: Op, change: Value, t: Value) -> Value:
+    """Where the tangent's zero has won, it wins against the partial's change too."""
+    if len(op.operands) == 2:
+        return scale(change, t, symmetric=True)
+    return scale(hlo.select(op.operands[2] & not_finite(change), 0, change), t)
 
 
 def _scale_forward(op: Op, tangents: Tangents) -> Tangents:
-    (t, p), (dt, dp) = op.operands, tangents
-    return [
-        total(
-            None if dt is None else scale(dt, p, **op.params),
-            None if dp is None else scale(dp, t, symmetric=True),
-        )
-    ]
+    (t, p, *_), (dt, dp, *_) = op.operands, tangents
+    return [total(dt and scale(dt, p, **op.params), dp and _by_partial(op, dp, t))]
 
 
 def _scale_reverse(op: Op, cotangents: Tangents, active: Mask) -> Tangents:
-    (t, p), (ct,) = op.operands, dense(cotangents, op.results)
+    (t, p, *dead), (ct,) = op.operands, dense(cotangents, op.results)
     return [
         scale(ct, hlo.conj(p), **op.params) if active[0] else None,
-        scale(ct, hlo.conj(t), symmetric=True) if active[1] else None,
+        _by_partial(op, ct, hlo.conj(t)) if active[1] else None,
+        *[None] * len(dead),
     ]
 
 

@@ -1,19 +1,28 @@
 """Rules of matrix factorisations, as forward rules: the reverse ones are their transposes.
 
-A gap between repeated eigenvalues or singular values is divided by with `scale`, so it spoils
-only the derivatives that use those vectors.
+Where eigenvalues or singular values repeat, their vectors have a slope of NaN. That goes through
+`scale`, so it spoils only the derivatives that use those vectors.
 """
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from zymase import hlo
 from zymase.hlo import Op, Value
-from zymase.hlo.composites import factorizations, kernels, solves, spectra
+from zymase.hlo.composites import factorizations, kernels, slopes, solves, spectra
 from zymase.hlo.composites import matrices as mx
+from zymase.hlo.composites.spectral import SPECTRAL_PRODUCT
 from zymase.hlo.composites.stacking import STACKED
-from zymase.passes.derivatives.declare import expands, scale, unary_rule, variants
-from zymase.passes.derivatives.tangents import Tangents
+from zymase.passes.derivatives.declare import (
+    Pole,
+    expands,
+    forward_rule,
+    scale,
+    unary_rule,
+    variants,
+)
+from zymase.passes.derivatives.tangents import Tangents, dense
 
 
 def _right_divide(b: Value, upper: Value, **attrs: Any) -> Value:
@@ -93,11 +102,18 @@ def _householder(op: Op, a: Value, da: Value) -> Tangents:
     return [mx.resized(dv, m, n) + mx.resized(dr, m, n), -mx.diagonal(dw)]
 
 
+def _gaps(values: Value, like: Value) -> tuple[Value, Value]:
+    """`values[j] - values[i]`, and where that is so small that rounding may have split a tie."""
+    gaps = mx.per_column(values, like) - mx.per_row(values, like)
+    largest = hlo.reduce_max(hlo.abs_(values), [values.ndim - 1])
+    return gaps, hlo.abs_(gaps) <= mx.per_matrix(largest * mx.epsilon(values) ** 0.75, like)
+
+
 def _over_gaps(change: Value, values: Value) -> Value:
     """`change[i, j] / (values[j] - values[i])`, and 0 on the diagonal."""
-    is_diagonal = mx.on_diagonal(change)
-    gaps = hlo.select(is_diagonal, 1, mx.per_column(values, change) - mx.per_row(values, change))
-    return scale(hlo.select(is_diagonal, 0, change), 1 / gaps)
+    is_diagonal, (gaps, is_tie) = mx.on_diagonal(change), _gaps(values, change)
+    gaps = hlo.select(is_diagonal, 1, gaps * hlo.select(is_tie, math.nan, hlo.full_like(gaps, 1)))
+    return scale(hlo.select(is_diagonal, 0, change), Pole(1 / gaps))
 
 
 def _turn_keeping_real(v: Value, dv: Value, fixed: Value) -> Value:
@@ -131,18 +147,28 @@ def _eig(op: Op, a: Value, da: Value) -> Tangents:
     return [mx.diagonal(change), dv + mx.scale_columns(v, turn - growth)]
 
 
-def _tall_svd_tangents(s: Value, all_u: Value, v: Value, da: Value) -> list[Value]:
-    m, n = da.shape[-2:]
-    u, moved = mx.columns(all_u, 0, n), hlo.matmul(da, v)
+def _away_from_ties(s: Value, u: Value, v: Value, da: Value) -> list[Value]:
+    """For a tall matrix: the Hermitian part of `U^H dA V`, and the dU and dV that need no gaps."""
+    moved = hlo.matmul(da, v)
     change = hlo.matmul(mx.adjoint(u), moved)
-    shared = _over_gaps((change + mx.adjoint(change)) * 0.5, s)
+    largest = mx.per_matrix(hlo.reduce_max(s, [s.ndim - 1]), s)
+    s = s - hlo.select(s <= largest * (8 * mx.epsilon(s)), hlo.stop_gradient(s), 0)  # It is noise.
     skew, sums = (change - mx.adjoint(change)) * 0.5, mx.per_row(s, v) + mx.per_column(s, v)
     if not hlo.is_complex(da.dtype):
         skew, sums = hlo.select(mx.on_diagonal(v), 0, skew), hlo.select(mx.on_diagonal(v), 1, sums)
-    opposed = scale(skew, 1 / sums)
-    du, dv = hlo.matmul(u, shared + opposed), hlo.matmul(v, shared - opposed)
-    if m > n:
-        du += scale(moved - hlo.matmul(u, change), mx.per_column(1 / s, u))
+    opposed = scale(skew, Pole(1 / sums))
+    du = hlo.matmul(u, opposed)
+    if da.shape[-2] > da.shape[-1]:
+        du += scale(moved - hlo.matmul(u, change), Pole(mx.per_column(1 / s, u)))
+    return [(change + mx.adjoint(change)) * 0.5, du, -hlo.matmul(v, opposed)]
+
+
+def _tall_svd_tangents(s: Value, all_u: Value, v: Value, da: Value) -> list[Value]:
+    m, n = da.shape[-2:]
+    u, moved = mx.columns(all_u, 0, n), hlo.matmul(da, v)
+    change, du, dv = _away_from_ties(s, u, v, da)
+    shared = _over_gaps(change, s)
+    du, dv = du + hlo.matmul(u, shared), dv + hlo.matmul(v, shared)
     if hlo.is_complex(da.dtype):
         turn = _turn_keeping_real(v, dv, hlo.eq(mx.row_index(v), 0))
         du, dv = du + mx.scale_columns(u, turn), dv + mx.scale_columns(v, turn)
@@ -150,7 +176,7 @@ def _tall_svd_tangents(s: Value, all_u: Value, v: Value, da: Value) -> list[Valu
         # Any basis of the complement would do, so it moves only to stay orthogonal to the rest.
         rest = mx.columns(all_u, n, m)
         leak = hlo.matmul(mx.adjoint(moved), rest)
-        du = hlo.concatenate([du, -hlo.matmul(u, scale(leak, mx.per_row(1 / s, leak)))], -1)
+        du = hlo.concatenate([du, -hlo.matmul(u, scale(leak, Pole(mx.per_row(1 / s, leak))))], -1)
     return [mx.real_part(mx.column_sums(hlo.conj(u) * moved)), du, dv]
 
 
@@ -161,6 +187,34 @@ def _svd(op: Op, a: Value, da: Value) -> Tangents:
     else:
         ds, dv, du = _tall_svd_tangents(s, mx.adjoint(vh), u, mx.adjoint(da))
     return [ds, du, mx.adjoint(dv)]
+
+
+@forward_rule(SPECTRAL_PRODUCT)
+def _spectral_product(op: Op, tangents: Tangents) -> Tangents:
+    """The gaps cancel against differences of `g`: the formula of Daleckii and Krein."""
+    (_, a, g, limits, values, *vectors), sides = op.operands, op.params["sides"]
+    da, dg = dense(tangents[1:3], [a, g])
+    if sides == "ee":
+        moved = hlo.matmul(mx.hermitian(da, lower=op.params["lower"]), vectors[0])
+        change, bases, turns = hlo.matmul(mx.adjoint(vectors[0]), moved), vectors * 2, []
+    else:
+        own, order = [vectors[0], mx.adjoint(vectors[1])], 1 if a.shape[-2] >= a.shape[-1] else -1
+        change, *both = _away_from_ties(values, *own[::order], da if order > 0 else mx.adjoint(da))
+        bases, turns = ([pair[side == "v"] for side in sides] for pair in (own, both[::order]))
+    change, p, q, *turns = (hlo.convert(x, g.dtype) for x in (change, *bases, *turns))
+    (gaps, is_tie), rises = _gaps(values, change), _gaps(g, change)[0]
+    is_level = hlo.abs_(rises - limits * gaps) <= mx.per_matrix(
+        hlo.reduce_max(hlo.abs_(g), [g.ndim - 1]) * mx.epsilon(g) ** 0.5, change
+    )
+    # The cusp makes a second derivative at a tie NaN, where the limit would lack terms.
+    limits = hlo.select(is_level, limits + slopes.cusp(gaps), math.nan)
+    quotients = hlo.select(mx.on_diagonal(change), 0, hlo.select(is_tie, limits, rises / gaps))
+    inner = hlo.select(mx.on_diagonal(change), mx.per_row(dg, change), 0)
+    found = mx.product(p, inner + scale(change, Pole(quotients)), mx.adjoint(q))
+    if turns:
+        found += hlo.matmul(mx.scale_columns(turns[0], g), mx.adjoint(q))
+        found += hlo.matmul(mx.scale_columns(p, g), mx.adjoint(turns[1]))
+    return [found]
 
 
 _SPECTRA = {spectra.EIGH: _eigh, spectra.EIG: _eig, spectra.SVD: _svd}

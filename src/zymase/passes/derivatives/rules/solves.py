@@ -102,7 +102,7 @@ paired(solves.SOLVE, _solve_forward, _solve_reverse)
 
 
 def _sum_of_products(da: Value, partials: Value) -> Value:
-    return hlo.reduce_sum(scale(da, partials), [da.ndim - 2, da.ndim - 1])
+    return hlo.reduce_sum(scale(da, partials, singular=True), [da.ndim - 2, da.ndim - 1])
 
 
 @unary_rule(solves.SLOGDET)
