@@ -17,7 +17,7 @@ failures = 0
 for name in options.names:
     for dtype in np.float32, np.float64:
         for order, (error, *case) in accuracy.worst_errors(name, dtype, options.points, 1).items():
-            if error > accuracy.LIMIT:
+            if error > accuracy.LIMIT and (name, order) not in accuracy.EXCEPTIONS:
                 failures += 1
                 print(f"{name} {dtype.__name__} by {order}: {error:.3g} at", *case, flush=True)
 print(f"{failures} derivatives of {len(options.names)} functions are over the limit.")

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import scipy
-from scipy import integrate, interpolate, linalg, optimize, signal, spatial, stats
+from scipy import integrate, interpolate, linalg, optimize, signal, spatial, special, stats
 from scipy.spatial.transform import Rotation
 from support.agreement import agrees, assert_same, central_differences
 from support.library_cases import RNG, compiles
@@ -26,6 +26,10 @@ slow = pytest.mark.slow
         lambda x: signal.welch(np.tile(x, 3), nperseg=8),
         lambda x: (spatial.distance.euclidean(x, T), spatial.distance.cosine(x, T)),
         lambda x: interpolate.PchipInterpolator(T, x)(T * 0.9),
+        lambda x: (linalg.block_diag(x[:4].reshape(2, 2), 4, x[:2]), linalg.toeplitz(x[:3], x[4:])),
+        lambda x: integrate.cumulative_trapezoid(x, T * x[0], initial=0),
+        pytest.param(lambda x: special.polygamma(np.arange(3), x[:3] ** 2 + 0.4), marks=slow),
+        pytest.param(lambda x: special.multigammaln(x * x + 2, 3), marks=slow),
         pytest.param(lambda x: (signal.hilbert(x), signal.detrend(x)), marks=slow),
         pytest.param(lambda x: (signal.fftconvolve(x, T), signal.resample(x, 4)), marks=slow),
         pytest.param(lambda x: (stats.skew(x), stats.zscore(x), stats.entropy(x * x)), marks=slow),

@@ -206,7 +206,7 @@ def _partials(f, point, orders, tiny):
 
 
 def worst_errors(name, dtype, count, seed=0):
-    """For each derivative, named by the arguments that it is taken by: (error, point, ours, true)."""
+    """For each derivative, named by the arguments it is taken by: (error, point, ours, true)."""
     case, rng, info = CASES[name], np.random.default_rng(seed), np.finfo(dtype)
     points = np.array([[draw(rng, dtype) for draw in case.domains] for _ in range(count)], dtype)
     points = points[(np.abs(points) != 1).all(1) | (len(case.domains) > 1)]
@@ -228,9 +228,15 @@ def worst_errors(name, dtype, count, seed=0):
             lower = (abs(true[o]) for o in checked if len(o) <= len(order))
             if max(lower) > float(info.max) / 4:
                 continue
-            size = abs(true[order]) + sum(abs(point[i] * true[tuple(sorted((*order, i)))]) for i in free)
+            size = abs(true[order]) + sum(
+                abs(point[i] * true[tuple(sorted((*order, i)))]) for i in free
+            )
             unit = float(info.eps) * size + float(info.tiny)
-            error = float(abs(float(ours[row]) - true[order]) / unit) if np.isfinite(ours[row]) else np.inf
+            error = (
+                float(abs(float(ours[row]) - true[order]) / unit)
+                if np.isfinite(ours[row])
+                else np.inf
+            )
             if error >= worst.get(order, (0,))[0]:
                 worst[order] = error, point, float(ours[row]), float(true[order])
     return worst

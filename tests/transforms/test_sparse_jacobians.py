@@ -16,7 +16,9 @@ BAND = np.eye(12) - np.eye(12, k=2)
 
 def stencil(u):
     g = np.pad(u.reshape(n := int(np.sqrt(u.size)), n), 1)
-    return (g[2:, 1:-1] + g[:-2, 1:-1] + g[1:-1, 2:] + g[1:-1, :-2] - 4 * np.sin(g[1:-1, 1:-1])).ravel()
+    return (
+        g[2:, 1:-1] + g[:-2, 1:-1] + g[1:-1, 2:] + g[1:-1, :-2] - 4 * np.sin(g[1:-1, 1:-1])
+    ).ravel()
 
 
 def springs(x):
@@ -103,7 +105,7 @@ def test_few_colours(monkeypatch):
     assert zy.jacobian(stencil, sparse=True)(np.ones(900)).nnz == 5 * 900 - 120
     x = RNG.normal(size=200)
     np.testing.assert_allclose(zy.jacobian(arrow, sparse=True)(x).toarray(), zy.jacobian(arrow)(x))
-    assert [sum(part.count for part in parts) for parts in counts] == [7, 3]
+    assert [sum(part.passes for part in parts) for parts in counts] == [7, 3]
 
 
 @pytest.mark.parametrize("f", [lambda x: x / x.sum(), np.cumsum, np.sort])

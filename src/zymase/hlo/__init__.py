@@ -28,7 +28,7 @@ from zymase.hlo.dims import Dim, NeedsExactSize, Symbol
 from zymase.hlo.formats.portable import artifact, axis_names, text
 from zymase.hlo.formats.reader import load, parse
 from zymase.hlo.formats.source import read_limited
-from zymase.hlo.formats.writer import bytecode, stage, verify
+from zymase.hlo.formats.writer import bytecode, label_lines, stage, verify
 from zymase.hlo.graph import Block, Function, Op, Operand, Value, once_per_block, symbols_of
 from zymase.hlo.ops.control import (
     BRANCHES,

@@ -1,8 +1,9 @@
 """What a lowered module and the runtime that calls it agree on."""
 
 import abc
+import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,8 @@ def with_margin(tensor: TensorType) -> TensorType:
     return TensorType((tensor.size + ALIGNMENT // tensor.dtype.itemsize,), tensor.dtype)
 
 
-class FloatError(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class FloatError:
     """Makes the error of a check for `np.errstate`. Its details are the operands, then the step."""
 
     what: str

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxlib.mlir import ir
 
-from zymase.errors import SourceLine, UnsupportedError, located
+from zymase.errors import DerivativeLine, SourceLine, UnsupportedError, located
 from zymase.hlo.dims import UNBOUNDED, Dim, Symbol, is_variable
 from zymase.hlo.standalone import new_context
 from zymase.hlo.types import ALL_ELEMENT_NAMES, TensorType
@@ -29,7 +29,7 @@ class Context:
         self.memo: dict[Hashable, Any] = {}
         """For anything that is costly to make and should die with the context."""
         self._types: dict[TensorType, ir.Type] = {}
-        self._locations: dict[SourceLine | None, ir.Location] = {None: self.unknown_location}
+        self._locations: dict[Hashable, ir.Location] = {(None, 0): self.unknown_location}
 
     def new_module(self) -> ir.Module:
         self.bytes_held += _BYTES_PER_MODULE
@@ -42,11 +42,14 @@ class Context:
         return found
 
     def location(self, line: SourceLine | None) -> ir.Location:
-        found = self._locations.get(line)
+        """A derivative's line has the column 1, and any other the column 0."""
+        column = int(type(line) is DerivativeLine)
+        found = self._locations.get((line, column))
         if found is None:
             assert line is not None
             file = line.file.encode(errors="backslashreplace").decode()
-            found = self._locations[line] = ir.Location.file(file, line.line, 0, context=self.ir)
+            found = ir.Location.file(file, line.line, column, context=self.ir)
+            self._locations[line, column] = found
         return found
 
     def adopt(self, attribute: ir.Attribute) -> ir.Attribute:

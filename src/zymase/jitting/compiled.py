@@ -32,10 +32,11 @@ from zymase.jitting.capture.recording import record
 from zymase.jitting.export import exported
 from zymase.jitting.module import Module
 from zymase.jitting.options import DEFAULTS, Options
+from zymase.jitting.profile import Profile
 from zymase.jitting.prototypes import Prototypes
 from zymase.jitting.specialization import Specialization
 from zymase.objects import RECORDS, Record
-from zymase.runtime import Device, Grid, find_device
+from zymase.runtime import Device, Grid, find_device, profiler
 from zymase.tracing import active_trace
 
 _P = ParamSpec("_P")
@@ -136,6 +137,18 @@ class Compiled(TraceCache, Generic[_P, _R]):
         found = (not (args or kwargs) and self._latest) or self._without_running(args, kwargs)
         return f"Last traced because {self._history.reason}.\n{found.report}"
 
+    @hiding_our_frames
+    def profile(self, /, *args: object, **kwargs: object) -> Profile:
+        """Make one call, and give its time by line of source, value and derivative apart."""
+        self._refuse_in_trace("profile")
+        labelled = Compiled(self._function, self._options._replace(is_profiled=True), warns=False)
+        found = labelled._without_running(args, kwargs)
+        found.program.warm_up()
+        call = functools.partial(labelled, *args, **kwargs)
+        recording = profiler.record(call, " while(" in found.program.executable.text())
+        program = (labelled._latest or found).program  # The call may have traced again.
+        return Profile(recording, program.executable.text(), program.labels)
+
     def _without_running(
         self, args: Sequence[object], kwargs: Mapping[str, object]
     ) -> Specialization:
@@ -171,7 +184,7 @@ class BoundCompiled:
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self.__func__, name)
-        takes_arguments = name in ("lower", "precompile", "explain")
+        takes_arguments = name in ("lower", "precompile", "explain", "profile")
         return functools.partial(member, self.__self__) if takes_arguments else member
 
 

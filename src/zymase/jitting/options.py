@@ -24,6 +24,7 @@ class Options(NamedTuple):
     autotune: bool = False
     strict: bool = False
     dynamic: bool | None = None
+    is_profiled: bool = False
 
 
 DEFAULTS = Options()

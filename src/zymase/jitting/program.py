@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from zymase import backends, hlo
 from zymase.backends.cpu.costs import WORTH_A_THREAD
@@ -35,6 +38,7 @@ class Program:
     Args:
         donated, expendable, streamable: see `backends.Convention`.
         is_awaited: whether the caller will wait for the results in any case.
+        is_profiled: whether to label the ops by line, and to run on the caller's thread.
         arg_places: on a mesh, how each argument is split. By default none is.
         result_places: on a mesh, how some results must be split. XLA chooses for the others.
     """
@@ -50,6 +54,7 @@ class Program:
         expendable: Collection[int] = (),
         streamable: Collection[int] = (),
         is_awaited: bool = False,
+        is_profiled: bool = False,
         arg_places: Sequence[Place] | None = None,
         result_places: Mapping[int, Place] | None = None,
     ) -> None:
@@ -87,11 +92,14 @@ class Program:
         """Whether callbacks come from other threads, so that the caller must stand by for them."""
         limit = _SHORT_IF_AWAITED if is_awaited or self.can_fail else _SHORT
         # PJRT runs an executable that has a callback, even an unused one, on the caller's thread.
-        hooks = (callbacks.dispatch,) if calls or prepared.nanoseconds < limit else ()
+        hooks = (
+            (callbacks.dispatch,) if calls or is_profiled or prepared.nanoseconds < limit else ()
+        )
 
         def load_with(results: Mapping[int, Place]) -> tuple[Executable, Origin]:
             module = self._sharded(prepared.function, mesh, results) if mesh else prepared.function
-            return load(module, device, prepared.options, hooks)
+            self.labels = hlo.label_lines(module) if is_profiled else {}
+            return load(module, device, prepared.options, hooks, is_profiled)
 
         fixed = {result: self._arg_places[i] for i, result in donated.items()}
         fixed |= {len(function.result_types): self._whole} if self._sites else {}
@@ -194,6 +202,12 @@ class Program:
         except DEVICE_ERRORS as error:
             raise device_failure(error) from None
         return results, self.failure(results) if self.can_fail else None
+
+    def warm_up(self) -> None:
+        """Run on zeros, if that has no effect and surely ends. A first run is slower."""
+        if not (self.calls_back or self.streamed) and math.isfinite(self.nanoseconds):
+            pairs = zip(self._arg_types, self._arg_places, strict=True)
+            self.run([upload(np.zeros(t.shape, t.dtype), place) for t, place in pairs])
 
     def _check_arguments(self, args: Sequence[DeviceBuffer]) -> None:
         """PJRT compares only sizes in bytes, so it would take int32 for float32."""

@@ -119,6 +119,7 @@ class Specialization:
             expendable={i for i, arg in enumerate(used) if not arg.on_device},  # It is a copy.
             streamable=[i for i, arg in enumerate(used) if waits and arg.is_lendable],
             is_awaited=bool(waits),
+            is_profiled=self._options.is_profiled,
             arg_places=[arg.place for arg in used],
             result_places=dict.fromkeys(outputs.for_host, self._whole),
         )

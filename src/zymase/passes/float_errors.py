@@ -11,6 +11,7 @@ nothing worse. A program with host calls cannot run twice, so its checks stay wh
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
@@ -57,8 +58,8 @@ def with_origins_found(
     def error(key: int) -> BaseException:
         op = ops[key // setting.stride % len(ops)]
         name = op.kind.removeprefix("@zymase.").removeprefix("chlo.")
-        what = "invalid value" if "invalid" in kinds else "an infinite value"
-        made = FloatError(what, _NAMES.get(name, name), 0, False, type(op.line) is DerivativeLine)
+        is_derivative = type(op.line) is DerivativeLine
+        made = FloatError(_sought(kinds), _NAMES.get(name, name), 0, False, is_derivative)
         return located(made(), op.line)
 
     def body(*args: Value) -> list[Value]:
@@ -86,6 +87,12 @@ def with_origins_found(
 
 
 _NAMES = {"dot_general": "a matrix product", "reduce": "a reduction", "scale": "a product"}
+
+
+def _sought(kinds: Collection[str]) -> str:
+    if {"divide", "over"}.isdisjoint(kinds):
+        return "invalid value"
+    return "an invalid or infinite value" if "invalid" in kinds else "an infinite value"
 
 
 def _least(keys: Value) -> Value:
@@ -229,8 +236,8 @@ class _Run:
             return
         failed, *details = (hlo.broadcast_to(x, hit.shape) for x in (failed, *details))
         if type(source.line) is DerivativeLine:
-            what = "invalid value" if "invalid" in self._setting.kinds else "an infinite value"
-            hlo.check(hit, check.host._replace(what=what, in_derivative=True), *details)
+            what = _sought(self._setting.kinds)
+            hlo.check(hit, dataclasses.replace(check.host, what=what, in_derivative=True), *details)
         elif not check.host.in_derivative:
             hlo.check(hit & failed, check.host, *details)
 

@@ -103,9 +103,10 @@ def load(
     device: Device | Grid,
     options: Mapping[str, Any],
     callbacks: Callbacks = (),
+    has_labels: bool = False,
 ) -> tuple[Executable, Origin]:
     """The executable for a lowered function, and where it came from."""
-    code = hlo.bytecode(hlo.verify(function, "lowering", is_final=True), source_lines=False)
+    code = hlo.bytecode(hlo.verify(function, "lowering", is_final=True), source_lines=has_labels)
     digest = hashlib.sha256(code).hexdigest()
     key = (digest, device, tuple(options.items()), callbacks)
     with _recent_lock:

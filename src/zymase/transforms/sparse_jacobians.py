@@ -31,7 +31,7 @@ def sparse_jacobian(call: Differentiated, ins: Types, outs: Types, mode: str) ->
         pattern = _pattern(call, forward, len(ins))
         parts = sparsity.compressions(pattern, mode, not _has_effects(forward))
         shape = (len(pattern.indptr) - 1, pattern.columns)
-        if (passes := sum(part.count for part in parts)) * sum(shape) > 8 * MOST_ENTRIES:
+        if (passes := sum(part.passes for part in parts)) * sum(shape) > 8 * MOST_ENTRIES:
             raise too_dense(f"it takes {passes:,} passes, each over {max(shape):,} elements")
     except UnsupportedError as error:
         raise located(error) from None
@@ -47,7 +47,7 @@ def sparse_jacobian(call: Differentiated, ins: Types, outs: Types, mode: str) ->
             results, residuals = swept[: len(call.wanted)], swept[len(call.wanted) :]
             values = _passes(back, residuals, _seeds(part, outs), 0, seeds_first=True)
         rows = [
-            hlo.reshape(hlo.convert(x, dtype), (part.count, x.size // part.count)) for x in values
+            hlo.reshape(hlo.convert(x, dtype), (part.passes, x.size // part.passes)) for x in values
         ]
         found.append(hlo.reshape(table := hlo.concatenate(rows, 1), (table.size,)))
     index = np.int32 if max(len(pattern.indices), *shape) < 2**31 else np.int64
@@ -82,7 +82,7 @@ def _pattern(call: Differentiated, forward: hlo.Function, seeds: int) -> sparsit
 def _seeds(part: sparsity.Compression, types: Types) -> list[Value]:
     seeds, start = [], 0
     for tensor in types:
-        shape = (part.count, *tensor.shape)
+        shape = (part.passes, *tensor.shape)
         own = part.colours[start : (start := start + tensor.size)].reshape(tensor.shape)
         is_chosen = hlo.eq(
             hlo.iota(shape, 0, own.dtype), hlo.broadcast_to(hlo.constant(own), shape)

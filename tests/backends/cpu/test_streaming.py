@@ -96,8 +96,9 @@ def test_numpy_multiplies_a_very_large_argument_by_a_vector(dtype):
     assert "callback" not in str(compiled.lower(a, x))
 
 
-def test_that_product_heeds_no_floating_point_setting_of_a_later_call():
+def test_that_product_heeds_the_floating_point_setting_of_each_call():
     compiled, a = zy.compile(lambda a, x: a @ x, device="cpu"), np.full((1300, 1300), 1e300)
     compiled(a, a[0] * 0)
-    with np.errstate(all="raise"):
-        assert np.isinf(compiled(a, a[0].copy())).all()
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError, match="infinite value"):
+        compiled(a, a[0].copy())
+    assert np.isinf(compiled(a, a[0].copy())).all()

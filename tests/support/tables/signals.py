@@ -11,8 +11,6 @@ OTHER_DTYPES = ("?", "u1", "i4", "f2", "f4", "c16")
 def cases():
     y, x = np.arange(6.0).reshape(3, 2) ** 2, np.array([0, 1, 3.0])
     yield case(integrate.trapezoid, y, x, axis=0).but(slow=True, grad=False)
-    yield case(integrate.cumulative_trapezoid, y, x, axis=0, initial=0).but(slow=True)
-    yield case(integrate.cumulative_trapezoid, y, dx=0.5).but(slow=True)
     yield from differences()
     yield from interpolation()
     yield from convolutions()

@@ -18,7 +18,7 @@ import zymase as zy
 
 pytestmark = [pytest.mark.quick_code, pytest.mark.filterwarnings("ignore::zymase.HostCallWarning")]
 X = np.array([1.5, -2.0, 3.25])
-SPLINE = scipy.interpolate.UnivariateSpline([-4, 0, 1, 4], [1, 0, 2, 1])
+NEAREST = scipy.interpolate.NearestNDInterpolator([[-4, 0], [0, 1], [1, 0], [4, 2]], [1, 0, 2, 1])
 
 
 def in_a_loop(x):
@@ -34,7 +34,7 @@ CALLS = {
     "tuple": lambda x: (lambda values, counts: values @ counts)(
         *np.unique(x > 0, return_counts=True)
     ),
-    "constant object": lambda x: SPLINE(x) * x,
+    "constant object": lambda x: NEAREST(x, x) * x,
     "new object": lambda x: scipy.interpolate.UnivariateSpline([0, 1, 2], x, k=1)(0.5) * x,
     "closure": lambda x: scipy.optimize.golden(lambda t: (t - x[0]) ** 2) * x,
     "attribute": lambda x: scipy.optimize.minimize_scalar(lambda t: (t - x[0]) ** 2).x.round(5),
@@ -43,13 +43,13 @@ CALLS = {
     "size": lambda x: np.zeros(len(re.findall("-", str(x)))),
     "loaded": lambda x: json.loads(json.dumps({"a": x.tolist()}))["a"][1] * x,
     "loop": in_a_loop,
-    "lanes": lambda x: zy.vmap(lambda v: SPLINE(v) + 1)(x),
+    "lanes": lambda x: zy.vmap(lambda v: NEAREST(v, v) + 1)(x),
 }
 
 
 @pytest.mark.parametrize("name", CALLS)
 def test_the_result_is_the_librarys(name):
-    plain = (lambda x: SPLINE(x) + 1) if name == "lanes" else None
+    plain = (lambda x: NEAREST(x, x) + 1) if name == "lanes" else None
     prints_alike(CALLS[name], (X,), (abs(X),), (-X,), plain=plain)
 
 

@@ -124,6 +124,7 @@ def _bessel_series(order: int, derivative: int, scaled: bool) -> tuple[list[floa
         asymptotic.append(asymptotic[-1] * Fraction((2 * k - 1) ** 2 - 4 * order, 8 * k))
     for _ in range(derivative):
         power = [(k + 1) * power[k + 1] - 2 * scaled * power[k] for k in range(len(power) - 1)]
-        lower = [0, *(-(k + Fraction(1, 2)) * c for k, c in enumerate(asymptotic))]
-        asymptotic = [b + (not scaled) * a for a, b in zip([*asymptotic, 0], lower, strict=True)]
+        lower = [Fraction(0), *(-(k + Fraction(1, 2)) * c for k, c in enumerate(asymptotic))]
+        padded = [*asymptotic, Fraction(0)]
+        asymptotic = [b if scaled else a + b for a, b in zip(padded, lower, strict=True)]
     return [float(c * 8**k) for k, c in enumerate(power)], list(map(float, asymptotic))

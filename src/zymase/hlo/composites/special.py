@@ -154,17 +154,17 @@ def gamma(x: Value) -> Value:
 
 
 def _gammaln_near_two(t: Value) -> Value:
-    """The logarithm of `gamma(2 + t)`, for t within a quarter of 0."""
+    """The logarithm of `gamma(2 + t)`, for t within a half of 0."""
     from scipy.special import zetac
 
-    return polynomial(t, [0, 1 - np.euler_gamma, *((-1) ** k * zetac(k) / k for k in range(2, 19))])
+    return polynomial(t, [0, 1 - np.euler_gamma, *((-1) ** k * zetac(k) / k for k in range(2, 28))])
 
 
 def gammaln(x: Value) -> Value:
     plain, is_lower = hlo.chlo("lgamma", x), x < 1.5
     t = hlo.select(is_lower, x - 1, x - 2)  # At its two roots, XLA's has no relative accuracy.
     series = _gammaln_near_two(t) - hlo.select(is_lower, hlo.log_plus_one(t), 0)
-    value = first_of((hlo.abs_(t) < 0.25, series), (hlo.eq(x, -math.inf), x), otherwise=plain)
+    value = first_of((hlo.abs_(t) <= 0.5, series), (hlo.eq(x, -math.inf), x), otherwise=plain)
     return surrogate(value, plain)
 
 

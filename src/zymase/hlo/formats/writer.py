@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from jaxlib.mlir import ir
 from jaxlib.mlir.passmanager import PassManager
 
-from zymase.errors import Error, ModuleError
+from zymase.errors import DerivativeLine, Error, ModuleError, SourceLine
 from zymase.hlo.graph import Function, symbols_of
 from zymase.hlo.scopes import timed
 
@@ -34,6 +34,25 @@ def bytecode(function: Function, *, source_lines: bool = True) -> bytes:
     stream = io.BytesIO()
     operation.write_bytecode(stream)
     return stream.getvalue()
+
+
+def label_lines(function: Function) -> dict[str, SourceLine]:
+    """Put a label, which XLA's passes keep, in the place of each op's line in the module."""
+    context = function.module.operation.context
+    labels: dict[ir.Location, str] = {}
+    lines: dict[str, SourceLine] = {}
+
+    def label(operation: ir.Operation) -> ir.WalkResult:
+        where = operation.location
+        if isinstance(where, ir.FileLineColLoc):
+            name = labels.setdefault(where, f"line{len(labels)}")
+            kind = DerivativeLine if where.start_col else SourceLine
+            lines[name] = kind(where.filename, where.start_line)
+            operation.location = ir.Location.name(name, context=context)
+        return ir.WalkResult.ADVANCE
+
+    function.module.operation.walk(label)
+    return lines
 
 
 def stage_failure(stage: str, function: Function, cause: BaseException) -> ModuleError:

@@ -38,7 +38,7 @@ def _vector_norm_of(x: Value, order: float | None, axes: Shape) -> Value:
         return hlo.reduce_sum(sizes if order else hlo.convert(hlo.ne(x, 0), sizes.dtype), axes)
     total = hlo.reduce_sum(sizes ** float(order), axes)
     norm = total ** (1 / float(order))
-    return hlo.select(hlo.eq(norm, 0), slopes.root(total), norm)
+    return hlo.select(hlo.eq(norm, 0), slopes.root(total) if order > 1 else 0, norm)
 
 
 def _matrix_norm_of(x: Value, order: Any, axes: Shape) -> Value:

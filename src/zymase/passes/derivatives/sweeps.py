@@ -9,6 +9,7 @@ the closure captures are the residuals, so no rule has to list its own.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Protocol
 
@@ -116,7 +117,7 @@ def linearize(
                             _record(table, op, value, cotangent)
                     if op in notes:
                         error, (failed, *details) = notes[op]
-                        hlo.check(failed ^ failed, error._replace(in_derivative=True), *details)
+                        hlo.check(failed ^ failed, replace(error, in_derivative=True), *details)
         return [table.get(value) for value in block.inputs]
 
     return hlo.interpret(block, inputs, visit, live_ops(block)), sweep_back

@@ -84,7 +84,7 @@ def folded_scalar(op: Op, operands: Sequence[Any]) -> Any:
 
 def folded(op: Op, arrays: Sequence[Array]) -> Array | None:
     """What an elementwise op gives for these arrays, or None if that is not certain."""
-    is_plain = all(x.dtype.kind in "biuf" for x in (*arrays, op.result))
+    is_plain = all(dtype.kind in "biuf" for dtype in (op.result.dtype, *(x.dtype for x in arrays)))
     draft = Draft(op.kind, op.operands, op.result.type, op.attrs)
     if (compute := _evaluator(draft, arrays[-1]) if is_plain else None) is None:
         return None

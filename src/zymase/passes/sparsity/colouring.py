@@ -15,7 +15,7 @@ class Compression(NamedTuple):
     is_forward: bool
     colours: Array
     """Of each column, or in reverse mode of each row. One that takes no part has -1."""
-    count: int
+    passes: int
     entries: Array
     """Which of the pattern's entries it gives."""
     places: Array

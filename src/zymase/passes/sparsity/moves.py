@@ -63,7 +63,7 @@ def _gather(op: Op, x: Array, indices: Array) -> Array:
     )
 
 
-MOVES: dict[str, Callable[..., Array]] = {
+MOVES: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda op, *xs: np.concatenate(xs, op.attrs["dimension"]),
     "dynamic_slice": lambda op, x, *starts: x[_window(x.shape, op.result.shape, starts)].copy(),

@@ -97,7 +97,7 @@ class _Interpreter:
             return np.full(shape, self._sets.union([x.item() for x in arrays]))
         shape = np.broadcast_shapes(*(x.shape for x in arrays))
         _refuse_above(math.prod(shape))
-        return self._over(np.stack(np.broadcast_arrays(*arrays)), [0])[0]
+        return np.asarray(self._over(np.stack(np.broadcast_arrays(*arrays)), [0])[0])
 
     def _over(self, sets: Array, axes: Iterable[int]) -> Array:
         """The unions along some axes, which keep a length of 1."""
@@ -203,7 +203,7 @@ class _Interpreter:
         ]
         unknown = [i for i, x in enumerate(given) if x is None]
         if not unknown:
-            return MOVES[op.kind](op, *given)
+            return np.asarray(MOVES[op.kind](op, *given))
         if op.kind == "select":
             return None
         x, *rest = (
@@ -217,7 +217,9 @@ class _Interpreter:
                 if is_gather
                 else [i - 1 for i in unknown]
             )
-            return MOVES[op.kind](op, np.broadcast_to(self._over(x, axes), x.shape), *rest)
+            return np.asarray(
+                MOVES[op.kind](op, np.broadcast_to(self._over(x, axes), x.shape), *rest)
+            )
         axes, update = [i - 2 for i in unknown], rest[0]
         reach = [x.shape[a] if a in axes else n for a, n in enumerate(update.shape)]
         anywhere = np.broadcast_to(self._over(update, axes), reach)
@@ -240,7 +242,7 @@ class _Interpreter:
 
     def _running(self, sets: Array, axis: int, is_reversed: bool) -> Array:
         lines = np.moveaxis(sets, axis, 0)[:: -1 if is_reversed else 1].copy()
-        _refuse_above(len(lines) * np.count_nonzero(lines) // 4)
+        _refuse_above(len(lines) * int(np.count_nonzero(lines)) // 4)
         for distance in (2**k for k in range((len(lines) - 1).bit_length())):
             lines[distance:] = self._merged([lines[distance:], lines[:-distance]])
         return np.moveaxis(lines[:: -1 if is_reversed else 1], 0, axis)

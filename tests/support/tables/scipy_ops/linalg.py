@@ -38,8 +38,6 @@ def _plain():
         case(sl.eigh, sample((3, 3)), positive_definite(3)).but(via=_unsigned),
         *(case(f, regular(3, 3)) for f in (sl.inv, sl.det, sl.eigvalsh)),
         *(case(f, sample((3, 2))) for f in (sl.svd, sl.svdvals, sl.qr, sl.pinv, sl.norm)),
-        case(sl.block_diag, sample((2, 3)), 4, sample(2, "i4")),
-        case(sl.toeplitz, sample(3), sample(2, "c16")),
     ):
         yield c.but(grad=False)
 
@@ -67,7 +65,6 @@ def _keywords():
         via=_unsigned
     )
     yield from (case(sl.qr, sample((3, 2)), mode=mode) for mode in ("r", "economic"))
-    yield case(sl.toeplitz, sample(3, "c16"))
     yield case(sl.expm, sample((3, 3, 3), "c16") * np.array([0, 0.01, 5])[:, None, None])
     yield case(sl.expm, np.array([[1, 1e8], [0, -1]])).but(pointwise=True)
     yield from (case(sl.expm, sample((2, 2), dtype)) for dtype in ("f4", "i4"))

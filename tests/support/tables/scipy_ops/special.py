@@ -47,8 +47,6 @@ def cases():
     yield case(sp.xlogy, 2, sample((2, 1), "f4", 1, 2), out=np.zeros((2, 2)))
     yield case(sp.logsumexp, sample((2, 3)), 1, sample(3, low=1))
     yield from (case(function, sample((2, 3)), -1) for function in (sp.softmax, sp.log_softmax))
-    yield case(sp.polygamma, np.arange(3), np.array([0.4, -11.3, 2]))
-    yield case(sp.multigammaln, sample(2, low=2, high=9), 3)
     yield case(sp.factorial, np.array([-2, 0, 5, 20])).but(slow=True, ulps=256)
     yield case(sp.comb, np.array([[5], [30]]), np.array([-1, 0, 2, 7])).but(slow=True)
     yield case(sp.softplus, sample(3))

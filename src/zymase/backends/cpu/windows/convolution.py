@@ -49,7 +49,8 @@ def _lower_convolution(op: Op, inputs: list[Value], target: Target) -> list[Valu
     conv = channels_last(op, *operands)
     products = op.result.size * conv.terms
     if products < _MIN_PRODUCTS:
-        return emit(forms.native, *operands)
+        # XLA fills the other groups' weights with zeros, which turn an infinity into NaN.
+        return emit(forms.native if conv.groups == 1 else convolve, *operands)
     choices = {name: partial(emit, form) for name, form in _candidates(conv).items()}
     return emit_fastest(op, operands, target, choices, products)
 
@@ -95,7 +96,7 @@ def _candidates(conv: Convolution) -> dict[str, Form]:
     can_spread = _can_spread(conv) and _copies_to_spread(conv) <= _MAX_TUNED_COPIES
     possible: list[tuple[Form, bool]] = [
         (convolve, True),
-        (forms.native, True),
+        (forms.native, is_plain),
         (_by_library, is_plain),
         (_with_rows_as_inputs, not is_gradient and has_room),
         (forms.multiply_add, conv.batch_groups == 1 and conv.terms <= 2 * _MAX_TERMS),

@@ -168,7 +168,8 @@ def _clamp(op: Op, inputs: Sequence[Value]) -> list[Value]:
 
 @unary_rule("abs")
 def _abs(op: Op, x: Value, t: Value) -> Tangents:
-    return [hlo.convert(scale(t, hlo.conj(hlo.sign(x)), symmetric=True), op.result.dtype)]
+    slope = hlo.conj(hlo.sign(x)) if hlo.is_complex(x.dtype) else hlo.stop_gradient(hlo.sign(x))
+    return [hlo.convert(scale(t, slope, symmetric=True), op.result.dtype)]
 
 
 @unary_rule("sign")

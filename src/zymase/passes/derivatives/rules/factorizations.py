@@ -199,7 +199,8 @@ def _spectral_product(op: Op, tangents: Tangents) -> Tangents:
         change, bases, turns = hlo.matmul(mx.adjoint(vectors[0]), moved), vectors * 2, []
     else:
         own, order = [vectors[0], mx.adjoint(vectors[1])], 1 if a.shape[-2] >= a.shape[-1] else -1
-        change, *both = _away_from_ties(values, *own[::order], da if order > 0 else mx.adjoint(da))
+        left, right = own[::order]
+        change, *both = _away_from_ties(values, left, right, da if order > 0 else mx.adjoint(da))
         bases, turns = ([pair[side == "v"] for side in sides] for pair in (own, both[::order]))
     change, p, q, *turns = (hlo.convert(x, g.dtype) for x in (change, *bases, *turns))
     (gaps, is_tie), rises = _gaps(values, change), _gaps(g, change)[0]

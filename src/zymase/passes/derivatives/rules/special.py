@@ -64,7 +64,7 @@ def _slope(series: Callable[..., Value], *operands: Value) -> Value:
 
 
 def _bessel_slope(x: Value, y: Value, derivative: int, **which: object) -> Value:
-    wide = hlo.convert(x, np.float64)
+    wide = hlo.convert(x, np.float32) if x.dtype.itemsize < 4 else x
     return hlo.convert(slopes.bessel(wide, derivative=derivative + 1, **which), x.dtype)
 
 
