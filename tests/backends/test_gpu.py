@@ -41,7 +41,7 @@ class Reached(BaseException):
 def given_to_xla(f, *args, device=GPU, **options):
     """The module and the options with which the whole pipeline would call XLA."""
 
-    def stop(function, device, options, callbacks):
+    def stop(function, device, options, *_):
         raise Reached(hlo.verify(function, "lowering"), options)
 
     with (
