@@ -46,7 +46,7 @@ class Compiled(BaseException):
 def optimised(load, **more_options):
     """The text of the program after XLA's passes, for what `load` tries to load."""
 
-    def compile_only(function, device, options, callbacks):
+    def compile_only(function, device, options, *_):
         job = executable._Job(function, device, {**options, **more_options}, ())
         module = hlo.private_module(hlo.bytecode(hlo.verify(function, "lowering")))
         compiled = job._client.compile(module, job._where, job._settings)

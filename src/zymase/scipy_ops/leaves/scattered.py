@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from zymase.scipy_ops import linalg
 from zymase.scipy_ops.kernels import kernel
 from zymase.scipy_ops.leaves.spatial import root
 from zymase.scipy_ops.leaves.splines import bspline, coordinates, interpolating, splev
@@ -134,6 +135,17 @@ def _system(y: Any, d: Any, smoothing: Any, name: str, epsilon: Any, powers: Any
 
 port("interpolate._rbfinterp_pythran", "_build_evaluation_coefficients")(_basis)
 port("interpolate._rbfinterp_pythran", "_build_system")(_system)
+
+
+@port("interpolate._rbfinterp_np", "_build_and_solve_system")
+def _solved_system(
+    y: Any, d: Any, smoothing: Any, kernel: str, epsilon: Any, powers: Any, xp: Any
+) -> Any:
+    """Newer SciPy solves with `dsysv`, whose factors we cannot give."""
+    matrix, right, shift, scale = _system(y, d, smoothing, kernel, epsilon, powers)
+    packed, pivots = linalg.lu_factor(matrix, check_finite=False)
+    unless(np.diagonal(packed) == 0, "the matrix was singular")
+    return shift, scale, linalg.lu_solve((packed, pivots), right, check_finite=False)
 
 
 @port("interpolate", "griddata")
