@@ -7,10 +7,11 @@ from typing import Any, Concatenate, ParamSpec, Protocol
 
 import numpy as np
 
+from zymase import hlo
 from zymase.errors import hide_our_frames, located
 from zymase.hlo import Array
 from zymase.nn.operands import array, cast, floats, widened
-from zymase.tracing import Operand
+from zymase.tracing import Operand, TracedArray, new_array, value_of
 from zymase.transforms.derivatives import stop_gradient
 
 _P = ParamSpec("_P")
@@ -115,7 +116,10 @@ def gelu(x: Array, approximate: str | bool = "none") -> Any:
         raise located(ValueError(f'approximate must be "none" or "tanh", not {approximate!r}'))
     from scipy.special import erfc
 
-    return 0.5 * x * erfc(x * -math.sqrt(0.5))
+    t = x * -math.sqrt(0.5)
+    if isinstance(t, TracedArray):  # SciPy's would take float64, for digits that `t` has lost.
+        return 0.5 * x * new_array(hlo.chlo("erfc", value_of(t)))
+    return 0.5 * x * erfc(t)
 
 
 def _shifted(x: Array, axis: int | tuple[int, ...]) -> Any:

@@ -180,7 +180,6 @@ def _boxcox(logarithm: Value, power: Value) -> Value:
 IN_OWN_PRECISION: dict[str, Callable[..., Value]] = {
     "entr": lambda x: hlo.select(x < 0, -math.inf, -formulas.xlogy(x, x)),
     "erf": functools.partial(hlo.chlo, "erf"),
-    "erfc": functools.partial(hlo.chlo, "erfc"),
     "expit": hlo.logistic,
     "expm1": hlo.exponential_minus_one,
     "gammasgn": formulas.gammasgn,
@@ -202,6 +201,7 @@ IN_DOUBLE_PRECISION: dict[str, Callable[..., Value]] = {
     "boxcox": lambda x, power: _boxcox(hlo.log(x), power),
     "boxcox1p": lambda x, power: _boxcox(hlo.log_plus_one(x), power),
     "cbrt": hlo.cbrt,
+    "erfc": functools.partial(hlo.chlo, "erfc"),
     "erfcinv": formulas.erfcinv,
     "erfcx": formulas.erfcx,
     "erfinv": formulas.erfinv,
