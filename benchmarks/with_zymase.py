@@ -136,5 +136,5 @@ def trainer(problem, device) -> Side:
         OURS,
         lambda: step(layers, state, batch).block_until_ready(),
         lambda: _flat(zy.to_host(layers)),
-        lambda: step._specializations[0].program.executable.memory(),
+        lambda: step._specializations[0].program.memory(),
     )

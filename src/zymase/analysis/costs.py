@@ -2,7 +2,7 @@
 
 import math
 
-from zymase.hlo import Block, Op, Value
+from zymase.hlo import CONTROL_FLOW, ELEMENTWISE, PRODUCTS, Block, Op, Value, is_inexact
 
 _COSTLY = {
     *("cholesky", "convolution", "custom_call", "dot", "dot_general", "fft", "chlo.top_k"),
@@ -23,6 +23,19 @@ def multiplications(product: Op) -> float:
     kernel = product.operands[1]
     outputs = kernel.shape[product.attrs["dimension_numbers"].kernel_output_feature_dimension]
     return product.result.size * kernel.size / max(outputs, 1)
+
+
+def flops(block: Block) -> float:
+    """Its arithmetic on floats, with each loop's body once."""
+    total = 0.0
+    for op in block.ops:
+        if op.kind in PRODUCTS:
+            total += 2 * multiplications(op)
+        elif op.kind in CONTROL_FLOW:
+            total += sum(map(flops, op.regions))
+        elif op.kind in ELEMENTWISE or op.regions:
+            total += visited(op).size * is_inexact(op.results[0].dtype)
+    return total
 
 
 def visited(op: Op) -> Value:

@@ -2,5 +2,5 @@
 
 from zymase.backends.gpu.precision import check_precision
 from zymase.backends.options import compiler_options
-from zymase.backends.pipeline import Convention, finish, lower, prepare, with_shardings
+from zymase.backends.pipeline import Convention, Prepared, lower, prepare, with_shardings
 from zymase.backends.target import Target

@@ -4,8 +4,6 @@ from typing import Any
 
 from zymase.analysis.constants import constant_values
 from zymase.backends.cpu.costs import gains_from_threads
-from zymase.backends.cpu.loops.unrolling import gains_from_unrolling
-from zymase.backends.cpu.streaming import streams
 from zymase.backends.target import Target
 from zymase.hlo import Function, Op, combiner_of
 from zymase.hlo.abi import BACKEND_SWITCH
@@ -23,9 +21,7 @@ def compiler_options(function: Function, target: Target) -> dict[str, Any]:
     if target.platform == "cpu" and (kernels := _ynnpack_kernels(function, target)):
         names = (f"LIBRARY_FUSION_TYPE_{kernel}" for kernel in kernels)
         options["xla_cpu_experimental_ynn_fusion_type"] = ",".join(names)
-    if target.is_one_cpu and not gains_from_unrolling(function.body):
-        options[BACKEND_SWITCH] = ("xla_cpu_disable_loop_unrolling",)
-    skipped = ["tree_reduction_rewriter"] if target.is_one_cpu else []  # See sums.py.
+    skipped = []
     if target.platform == "gpu":
         options[BACKEND_SWITCH] = _ROUNDED_CORRECTLY
         skipped.append("remove-no-op-reduce-precision-algebraic-simplifier")  # See arithmetic.py.
@@ -43,9 +39,8 @@ def _ynnpack_kernels(function: Function, target: Target) -> list[str] | None:
     convolved = {op.result.dtype.name for op in function.body.walk() if op.name == "convolution"}
     # Eigen's convolution is the faster one, but for float64 XLA has only a plain loop besides.
     convolution = ["INDIVIDUAL_CONVOLUTION"] if "float64" in convolved else []
-    # YNNPACK's other kernels need a copy of a streamed argument. Before jaxlib 0.12.1 they also
-    # drop NaN from max and min, give wrong sums, and crash.
-    if target.jaxlib_version < (0, 12, 1) or streams(function):
+    # Before jaxlib 0.12.1, YNNPACK's others drop NaN from max and min, give wrong sums, and crash.
+    if target.jaxlib_version < (0, 12, 1):
         return ["INDIVIDUAL_DOT", *convolution]
     return ["INDIVIDUAL_DOT", "REDUCE"] if convolved and not convolution else None
 

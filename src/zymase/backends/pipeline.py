@@ -1,6 +1,6 @@
 """The steps from a simplified module to the one that XLA gets, in order, for each target.
 
-`prepare` is the whole way. It starts with `lower`, which keeps the function's signature, and then
+`prepare` is the whole way: it chooses forms, generates a CPU's kernels, works round XLA's faults, and
 fits the function to the way it is called. docs/xla.md says what each step is for.
 """
 
@@ -11,20 +11,9 @@ from typing import Any, NamedTuple
 
 from zymase import hlo
 from zymase.backends import linear_algebra, options
-from zymase.backends.cpu import (
-    costs,
-    products,
-    scans,
-    sharing,
-    sorts,
-    stencils,
-    streaming,
-    sums,
-    updates,
-)
-from zymase.backends.cpu.loops import hoisting, ordering, small_loops, small_steps, watching
-from zymase.backends.cpu.masks import rewrites, selects
-from zymase.backends.cpu.windows import convolution, pooling
+from zymase.backends.cpu import codegen, costs, pooling, scans, sorts
+from zymase.backends.cpu import forms as cpu_forms
+from zymase.backends.cpu.loops import hoisting, ordering, watching
 from zymase.backends.fusion import LAYOUT_CONSTRAINT
 from zymase.backends.gpu import forms, precision
 from zymase.backends.gpu.loops import loops_that_run_out
@@ -38,14 +27,12 @@ from zymase.backends.workarounds import (
     zeta,
 )
 from zymase.hlo import Function, Op
-from zymase.hlo.abi import NumpyKernel
+from zymase.hlo.abi import Kernel, KernelSource, NumpyKernel
 from zymase.hlo.rewrite import Patterns, rebuilt
 from zymase.passes import effects
 
 PATTERN_FILES = (
-    linear_algebra,
-    *(products, small_steps, streaming, convolution, pooling),
-    *(scans, sorts, selects, hoisting, sharing),
+    *(cpu_forms, linear_algebra, pooling, scans, sorts, hoisting),
     *(forms, precision),
     *(arithmetic, checkpoints, communication, movement, sharding, zeta),
 )
@@ -61,8 +48,10 @@ class Convention(NamedTuple):
     """For an argument, the result that takes over its memory."""
     expendable: Collection[int]
     """The donated arguments whose values need not survive a failed check or callback."""
-    streamable: Collection[int]
+    lendable: Collection[int]
     """The NumPy arguments that the program may read in the caller's memory."""
+    is_on_host: bool = False
+    """Whether a function that is one kernel gets the caller's own arrays to write."""
 
 
 class Prepared(NamedTuple):
@@ -70,7 +59,11 @@ class Prepared(NamedTuple):
 
     function: Function
     options: dict[str, Any]
-    streamed: Sequence[int]
+    kernels: KernelSource | None
+    """With any, their directory is one more argument."""
+    is_one_kernel: bool
+    addressed: Sequence[int]
+    """The arguments in whose place it takes their addresses."""
     sites: Sequence[Op]
     """The checks and callbacks. With any, the status is one more result."""
     is_watched: bool
@@ -78,50 +71,78 @@ class Prepared(NamedTuple):
     library_calls: Counter[str]
     nanoseconds: float
     """A rough time for one run, or infinity."""
+    for_xla: Function
+    """What XLA has to do, with a stand-in for each kernel."""
 
 
-def prepare(function: Function, target: Target, convention: Convention) -> Prepared:
+def prepare(
+    function: Function, target: Target, convention: Convention, is_profiled: bool = False
+) -> Prepared:
     """On a mesh, `with_shardings` must follow."""
-    donated, expendable, streamable = convention
-    streamed, nanoseconds, is_watched = [], math.inf, False
+    donated, expendable, lendable, is_on_host = convention
+    restored = {i: result for i, result in donated.items() if i not in expendable}
+    kernels, is_one_kernel, addressed = None, False, []
     with hlo.stage("lowering", function):
-        if target.is_one_cpu:
-            streamed = streaming.streamed_arguments(function, streamable)
-            function = streaming.with_arguments_streamed(function, streamed)
-    function = lower(function, target)
-    with hlo.stage("lowering", function):
+        function = _with_forms(function, target)
         library_calls = _library_calls(function)
-        if target.is_one_cpu:
-            nanoseconds = costs.duration(function.body)
-            function = updates.with_updates_last(function, donated)
-            if is_watched := watching.has_long_loop(function.body):
-                function = watching.with_loops_watched(function)
+        nanoseconds = costs.duration(function.body) if target.is_one_cpu else math.inf
+    if target.processor:
+        with hlo.stage("code generation", function):
+            unit = codegen.Unit(target.processor, is_profiled)
+            if is_one_kernel := codegen.is_whole_kernel(function.body) and bool(
+                function.body.results
+            ):
+                function, restored = (
+                    _call_of(
+                        unit.kernel(function, donated, donated if is_on_host else restored),
+                        function,
+                    ),
+                    {},
+                )
+            else:
+                function = unit.with_kernels(function)
+            kernels = unit.source()
+    with hlo.stage("lowering", function):
+        for_xla = function = _for_xla(function, target)
+        is_watched = target.is_one_cpu and watching.has_long_loop(function.body)
+        if is_watched := is_watched or bool(kernels and any(x.is_watched for x in kernels.kernels)):
+            function = watching.with_loops_watched(function)
+        if kernels:
+            addressed = codegen.read_in_place(function, lendable)
+            function = codegen.linked(function, len(kernels.kernels), addressed, is_watched)
         if sites := effects.effect_sites(function):
-            restored = {i: result for i, result in donated.items() if i not in expendable}
             unstopped = loops_that_run_out(function) if target.platform == "gpu" else ()
             function = effects.with_status(function, sites, restored, target.platform, unstopped)
-        chosen = options.compiler_options(function, target)
-        if target.is_one_cpu and target.jaxlib_version < (0, 12):
-            function = small_loops.with_loops_as_kernels(function)
+        chosen = options.compiler_options(for_xla, target)
         if donated and target.mesh is None:
             function = effects.with_donations(function, donated)
-    return Prepared(function, chosen, streamed, sites, is_watched, library_calls, nanoseconds)
+    return Prepared(
+        function,
+        chosen,
+        kernels,
+        is_one_kernel,
+        addressed,
+        sites,
+        is_watched,
+        library_calls,
+        nanoseconds,
+        for_xla,
+    )
+
+
+def _call_of(kernel: Kernel, like: Function) -> Function:
+    return hlo.build(
+        lambda *args: hlo.generated_call(kernel, args, like.result_types), like.arg_types
+    )
 
 
 def lower(function: Function, target: Target) -> Function:
-    """A function of the same signature, without composites or calls."""
+    """A function of the same signature for XLA alone, without composites or calls."""
     with hlo.stage("lowering", function):
-        if target.is_one_cpu:
-            function = rewrites.with_masked_work_skipped(function)
-        return finish(_with_forms(function, target), target)
+        return _for_xla(_with_forms(function, target._replace(processor=None)), target)
 
 
-def finish(function: Function, target: Target) -> Function:
-    """The steps of `lower` that follow the choice of forms."""
-    if target.is_one_cpu:
-        function = stencils.with_pads_as_slices(function)
-        function = sums.SUMS.apply(function)
-        function = sharing.with_arrays_shared(function)
+def _for_xla(function: Function, target: Target) -> Function:
     if target.mesh:
         function = PARTITIONING.bind(target, PATTERN_FILES).apply(function)
     if target.platform == "cpu":
@@ -152,9 +173,16 @@ def _with_forms(function: Function, target: Target) -> Function:
     patterns.on(hlo.CALLBACK)(lambda op, inputs: hlo.callback(op.host, inputs, op.result_types))
     emitted_calls.on(*_CALLS)(patterns.visit)
     function = patterns.apply(function)
-    while any(op.name in _CALLS for op in function.body.walk()):
+    while _has_calls(function.body, target):
         function = emitted_calls.apply(function)
     return function
+
+
+def _has_calls(block: hlo.Block, target: Target) -> bool:
+    calls = (op for op in block.ops if op.name in _CALLS)
+    if not all(target.processor and codegen.is_supported(op) for op in calls):
+        return True
+    return any(_has_calls(region, target) for op in block.ops for region in op.regions)
 
 
 def _with_workarounds(function: Function, target: Target) -> Function:

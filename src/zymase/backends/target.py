@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from zymase.hlo import Body, Op, TensorType, Value
+from zymase.hlo.abi import Processor
 from zymase.hlo.rewrite import Patterns
 
 Version = tuple[int, ...]
@@ -28,6 +29,8 @@ class Target(NamedTuple):
     """The sizes of the mesh's axes, if XLA is to partition the module."""
     fastest: Chooser | None = None
     """Without it, shapes alone choose the forms."""
+    processor: Processor | None = None
+    """For one CPU, if we are to generate its code."""
 
     @property
     def is_one_cpu(self) -> bool:

@@ -3,10 +3,11 @@
 import abc
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from zymase.errors import SourceLine
 from zymase.hlo.types import Array, TensorType
 
 ALIGNMENT = 64
@@ -15,13 +16,51 @@ BACKEND_SWITCH = "xla_backend_extra_options"
 """An option whose value is a tuple of switches. Those that start with a dash go to LLVM."""
 SIGNAL_LOG = TensorType((4096,), np.dtype(np.uint8))
 """The numbers of the signals that have come during a run, and then zeros."""
-StreamedArrays = Mapping[int, Array]
-"""The arguments that the program reads in the caller's memory, by position."""
+HANDLER = "zymase_run"
+"""The custom call that runs a kernel of ours.
+
+Its operands are a header, the library's directory, the log of signals and the kernel's arguments.
+The header has the kernel's number, the counts of its arguments and results, and for each argument
+whether it is given by its address. If the kernel can fail, two operands follow: the count of the
+sites before its own with the bytes of the status, and the status, which is also its last result.
+"""
+Weights = list[tuple[SourceLine | None, float]]
+"""How the time of a statement divides among lines."""
 
 
-def with_margin(tensor: TensorType) -> TensorType:
-    """The memory that holds such an array wherever it starts."""
-    return TensorType((tensor.size + ALIGNMENT // tensor.dtype.itemsize,), tensor.dtype)
+class Processor(NamedTuple):
+    triple: str
+    name: str
+    features: str
+    """These three are LLVM's."""
+    vector_bytes: int
+    registers: int
+    """For vectors."""
+    cores: int
+
+
+class Kernel(NamedTuple):
+    """A function of six addresses.
+
+    They are those of a table with the addresses of its arguments and results, of its scratch, of
+    the constants, of the status, of the log of signals, and of a word for a profile's samples.
+    """
+
+    number: int
+    aliases: Mapping[int, int]
+    """For an argument, the result that has its memory."""
+    sites: Sequence[Any]
+    """The ops of its checks. One that fails writes its place here, from 1, to the status."""
+    is_watched: bool
+    scratch: int
+    nanoseconds: float
+
+
+class KernelSource(NamedTuple):
+    text: str
+    constants: Array
+    kernels: Sequence[Kernel]
+    weights: Sequence[Weights] | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +91,7 @@ class NumpyKernel(abc.ABC):
     name: str
 
     @abc.abstractmethod
-    def __call__(self, streamed: StreamedArrays, operands: Sequence[Array]) -> list[Array]: ...
+    def __call__(self, operands: Sequence[Array]) -> list[Array]: ...
 
 
 class HostCall(abc.ABC):

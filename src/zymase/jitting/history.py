@@ -115,8 +115,8 @@ class History:
 
     def is_new(self, program: Program) -> bool:
         """Whether no earlier trace came to the same executable."""
-        new = program.executable not in self._executables
-        self._executables.add(program.executable)
+        new = any(part not in self._executables for part in program.code)
+        self._executables.update(program.code)
         return new
 
     def note_traced(self, arrays: Collection[Node]) -> None:

@@ -6,19 +6,19 @@ import functools
 import math
 import operator
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from zymase import backends, hlo
 from zymase.backends.cpu.costs import WORTH_A_THREAD
 from zymase.errors import Error, located
-from zymase.hlo.abi import NumpyKernel, StreamedArrays
+from zymase.hlo.abi import NumpyKernel
 from zymase.jitting import tuning
 from zymase.passes import effects
-from zymase.runtime import callbacks, interrupts, process
-from zymase.runtime.buffers import DeviceBuffer, downloader, snapshot, upload
+from zymase.runtime import callbacks, interrupts, native, process
+from zymase.runtime.buffers import DeviceBuffer, download, downloader, shared, snapshot, upload
 from zymase.runtime.device import DEVICE_ERRORS, Device, device_failure
 from zymase.runtime.executable import JAXLIB_VERSION, Executable, Origin, UnnamedShardings, load
 from zymase.runtime.launch_order import run_serially
@@ -32,13 +32,28 @@ _SHORT = WORTH_A_THREAD if JAXLIB_VERSION < (0, 11) else 0
 """A later jaxlib would also make the caller wait for the programs that are ahead of this one."""
 
 
+class Memory(NamedTuple):
+    """In bytes."""
+
+    arguments: int
+    results: int
+    in_place: int
+    temporary: int
+
+
+def _same(results: list[Any]) -> list[Any]:
+    return results
+
+
 class Program:
     """A compiled function.
 
     Args:
-        donated, expendable, streamable: see `backends.Convention`.
+        donated, expendable, lendable: see `backends.Convention`.
         is_awaited: whether the caller will wait for the results in any case.
         is_profiled: whether to label the ops by line, and to run on the caller's thread.
+        is_on_host: whether all arguments and results are NumPy's. A function that is one kernel then
+            `is_direct`: it takes and gives NumPy arrays in row-major order, without PJRT.
         arg_places: on a mesh, how each argument is split. By default none is.
         result_places: on a mesh, how some results must be split. XLA chooses for the others.
     """
@@ -52,7 +67,8 @@ class Program:
         autotune: bool = False,
         donated: Mapping[int, int] | None = None,
         expendable: Collection[int] = (),
-        streamable: Collection[int] = (),
+        lendable: Collection[int] = (),
+        is_on_host: bool = False,
         is_awaited: bool = False,
         is_profiled: bool = False,
         arg_places: Sequence[Place] | None = None,
@@ -63,13 +79,19 @@ class Program:
         target = backends.Target(
             device.platform, JAXLIB_VERSION, precision, mesh._sizes if mesh else None
         )
+        if target.is_one_cpu:
+            target = target._replace(processor=native.host_processor())
         if autotune and isinstance(device, Device):
-            target = target._replace(fastest=functools.partial(tuning.fastest, device))
+            fastest = functools.partial(
+                tuning.fastest, lambda form: Program(form, device).run, device
+            )
+            target = target._replace(fastest=fastest)
         self._donated = donated = dict(donated or {})
-        prepared = backends.prepare(
-            function, target, backends.Convention(donated, expendable, streamable)
-        )
-        self.streamed, self.library_calls = prepared.streamed, prepared.library_calls
+        convention = backends.Convention(donated, expendable, lendable, is_on_host)
+        prepared = backends.prepare(function, target, convention, is_profiled)
+        self.is_direct = is_on_host and prepared.is_one_kernel
+        self.addressed, self.library_calls = prepared.addressed, prepared.library_calls
+        self.kernels, self.for_xla = prepared.kernels, prepared.for_xla if is_profiled else None
         self._whole, self._arg_types, self._sites = (
             whole_on(device),
             function.arg_types,
@@ -96,6 +118,20 @@ class Program:
             (callbacks.dispatch,) if calls or is_profiled or prepared.nanoseconds < limit else ()
         )
 
+        self.library, self.origin = None, "memory"
+        if prepared.kernels and target.processor:
+            self.library, self.origin = native.load_library(prepared.kernels, target.processor)
+        self._result_types, self._extra = function.result_types, list[DeviceBuffer]()
+        self.code: list[object] = [self.library] if self.library else []
+        """The kernels and the executable, which equal programs share."""
+        if self.is_direct:
+            self._execute, self._collect = self._direct_call(prepared.function), _same
+            self._read_status, self.result_places = (
+                download,
+                [self._whole] * len(function.result_types),
+            )
+            return
+
         def load_with(results: Mapping[int, Place]) -> tuple[Executable, Origin]:
             module = self._sharded(prepared.function, mesh, results) if mesh else prepared.function
             self.labels = hlo.label_lines(module) if is_profiled else {}
@@ -104,13 +140,60 @@ class Program:
         fixed = {result: self._arg_places[i] for i, result in donated.items()}
         fixed |= {len(function.result_types): self._whole} if self._sites else {}
         try:
-            self.executable, self.origin = load_with({**(result_places or {}), **fixed})
+            self.executable, origin = load_with({**(result_places or {}), **fixed})
         except UnnamedShardings as unnamed:
             fixed = {i: place or self._whole for i, place in enumerate(unnamed.places)}
-            self.executable, self.origin = load_with(fixed)
+            self.executable, origin = load_with(fixed)
+        self.origin = min(origin, self.origin)  # They sort by how much work they were.
+        self.code.append(self.executable)
         if self._sites:
             self._read_status = downloader(prepared.function.result_types[-1], self._whole)
+        if self.library and isinstance(device, Device):
+            self._extra = [shared(self.library.directory, device)]
         self._execute, self._collect = self.executable.execute, self.executable.collect
+        self.result_places = self.executable.result_places
+
+    def _direct_call(
+        self, linked: hlo.Function
+    ) -> Callable[[Sequence[hlo.Array]], list[hlo.Array]]:
+        assert self.library is not None
+        call, directory, empty = self.library.call, self.library.directory, np.empty
+        reused = {result: arg for arg, result in self._donated.items()}
+        plan = [(reused.get(i), *tensor[:2]) for i, tensor in enumerate(self._result_types)]
+        width, count = linked.result_types[-1].size if self._sites else 0, len(self._arg_types)
+
+        def run(args: Sequence[hlo.Array]) -> list[hlo.Array]:
+            results = [empty(shape, dtype) if i is None else args[i] for i, shape, dtype in plan]
+            log = status = directory
+            if width:
+                status, args, log = (
+                    np.zeros(width, np.int64),
+                    args[:count],
+                    args[-1] if args else log,
+                )
+            if not call((directory, log, status, *args, *results)):
+                raise located(MemoryError("a kernel is out of memory. Use smaller arrays."))
+            return [*results, status] if width else results
+
+        return run
+
+    def memory(self) -> Memory:
+        """On one device."""
+        scratch = max((x.scratch for x in self.kernels.kernels), default=0) if self.kernels else 0
+        if self._mesh is None:
+            args, results = (
+                sum(x.nbytes for x in side) for side in (self._arg_types, self._result_types)
+            )
+            in_place = sum(self._arg_types[i].nbytes for i in self._donated)
+            others = 0 if self.is_direct else self.executable.memory().temp_size_in_bytes
+            return Memory(args, results, in_place, scratch + others)
+        sizes = self.executable.memory()
+        return Memory(
+            *(
+                getattr(sizes, f"{name}_size_in_bytes")
+                for name in ("argument", "output", "alias", "temp")
+            )
+        )
 
     def _sharded(
         self, function: hlo.Function, grid: Grid, places: Mapping[int, Place]
@@ -125,7 +208,6 @@ class Program:
     def start(
         self,
         args: Sequence[DeviceBuffer],
-        streamed: StreamedArrays | None = None,
         journal: Journal | None = None,
     ) -> Iterable[list[Any]]:
         """An iterable of one list: the results, and after them what `failure` needs.
@@ -136,21 +218,24 @@ class Program:
         """
         started: Iterable[list[Any]]
         if self._has_run:
-            started = self._start_run(list(args), streamed or {}, journal)
+            started = self._start_run(list(args), journal)
         else:
-            started = map(self._collect, map(self._execute, (args,)))
+            started = map(self._collect, map(self._execute, ([*args, *self._extra],)))
         return (
             started if self._mesh is None else run_serially(started, self._mesh.platform == "cpu")
         )
 
-    def _start_run(
-        self, args: list[DeviceBuffer], streamed: StreamedArrays, journal: Journal | None
-    ) -> Iterable[list[Any]]:
+    def _start_run(self, args: list[DeviceBuffer], journal: Journal | None) -> Iterable[list[Any]]:
         is_bound = journal is not None and self._mesh is None
-        run = callbacks.begin(self._sites, streamed, journal or Journal(), is_bound, self._whole)
+        run = callbacks.begin(self._sites, journal or Journal(), is_bound, self._whole)
         is_live = self._is_watched and interrupts.gets_signals()
         if self._is_watched:
-            args.append(interrupts.log_on(self._whole, is_live))
+            args.append(
+                interrupts.log(is_live)
+                if self.is_direct
+                else interrupts.log_on(self._whole, is_live)
+            )
+        args += self._extra
         if self.calls_back:
             args.append(run.buffer)
         started = map(operator.add, map(self._collect, map(self._execute, (args,))), ([run],))
@@ -205,7 +290,7 @@ class Program:
 
     def warm_up(self) -> None:
         """Run on zeros, if that has no effect and surely ends. A first run is slower."""
-        if not (self.calls_back or self.streamed) and math.isfinite(self.nanoseconds):
+        if not (self.calls_back or self.is_direct) and math.isfinite(self.nanoseconds):
             pairs = zip(self._arg_types, self._arg_places, strict=True)
             self.run([upload(np.zeros(t.shape, t.dtype), place) for t, place in pairs])
 

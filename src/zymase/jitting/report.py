@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from zymase import hlo, runtime
+from zymase.analysis.costs import flops
 from zymase.jitting.program import Program
 
 _ORIGINS = {
@@ -25,23 +26,27 @@ class Report:
     ) -> None:
         self._decided, self._capacities = decided, capacities
         self._ops = Counter(op.kind.lstrip("@") for op in function.body.walk())
+        self._flops = flops(function.body)
         self._program, self._device, self._seconds = program, device, seconds
 
     def __str__(self) -> str:
-        program, executable = self._program, self._program.executable
-        on_mesh = isinstance(self._device, runtime.Grid)
-        memory, flops = executable.memory(), max(executable.cost().get("flops", 0), 0)
+        program, on_mesh = self._program, isinstance(self._device, runtime.Grid)
+        memory, flops = program.memory(), self._flops
+        if on_mesh:
+            flops = max(program.executable.cost().get("flops", 0), 0)
         caveats = ["each loop's body once"] * ("while" in self._ops)
         caveats += ["no library kernel"] * bool(program.library_calls)
         counting = f", counting {' and '.join(caveats)}" if caveats else ""
         lines = [
             f"Operations: {self._ops.total()} ({_listed(self._ops)}).",
             f"Work: {flops:,.0f} flops on {'each device of ' * on_mesh}{self._device}{counting}.",
-            f"Memory in bytes{', on each device' * on_mesh}: "
-            f"{memory.argument_size_in_bytes:,} arguments, "
-            f"{memory.output_size_in_bytes:,} results ({memory.alias_size_in_bytes:,} in place), "
-            f"{memory.temp_size_in_bytes:,} temporary.",
+            f"Memory in bytes{', on each device' * on_mesh}: {memory.arguments:,} arguments, "
+            f"{memory.results:,} results ({memory.in_place:,} in place), "
+            f"{memory.temporary:,} temporary.",
         ]
+        if program.kernels:
+            way = "Python calls it directly" if program.is_direct else "XLA calls them"
+            lines.append(f"Generated kernels: {len(program.kernels.kernels)}. {way}.")
         if self._capacities:
             lengths = ", ".join(f"{n:,}" for n in self._capacities)
             lines.append(f"Variable axes: padded to lengths of {lengths}.")
@@ -51,7 +56,7 @@ class Report:
             lines.append(f"Host calls: {_listed(program.host_calls)}.")
         lines += [f"Decided by Python: {place}" for place in self._decided]
         if on_mesh:
-            lines.append(f"Collectives: {_listed(executable.collectives())}.")
+            lines.append(f"Collectives: {_listed(program.executable.collectives())}.")
         if program.can_fail:
             lines.append(f"Each call waits for its result, because of {program.why_awaited}.")
         stages = ", ".join(f"{name} {time * 1e3:,.1f}" for name, time in self._seconds.items())

@@ -117,7 +117,10 @@ class Specialization:
             autotune=self._options.autotune,
             donated={i: arg.result for i, arg in enumerate(used) if arg.result is not None},
             expendable={i for i, arg in enumerate(used) if not arg.on_device},  # It is a copy.
-            streamable=[i for i, arg in enumerate(used) if waits and arg.is_lendable],
+            is_on_host=len(outputs.for_host) == len(outputs.values)
+            and not any(a.on_device for a in used)
+            and bool(waits),
+            lendable=[i for i, arg in enumerate(used) if waits and arg.is_lendable],
             is_awaited=bool(waits),
             is_profiled=self._options.is_profiled,
             arg_places=[arg.place for arg in used],

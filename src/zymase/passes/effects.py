@@ -20,7 +20,7 @@ import numpy as np
 from zymase import hlo
 from zymase.errors import ModuleError, UnsupportedError, located
 from zymase.hlo import INDEX, Array, Block, DType, Function, Op, TensorType, Value
-from zymase.hlo.abi import HostCall
+from zymase.hlo.abi import HostCall, Kernel
 from zymase.hlo.composites.custom import CUSTOM_RULES
 from zymase.hlo.rewrite import Patterns
 
@@ -65,6 +65,7 @@ def effect_sites(function: Function) -> list[Op]:
                 )
                 raise located(ModuleError(message), op.line)
             sites.append(op)
+        sites += op.host.sites if isinstance(op.host, Kernel) else ()
     return sites
 
 
@@ -180,7 +181,9 @@ class _StatusThreader:
             return []
         if op.kind == hlo.CALLBACK:
             *results, self._status = self._callback(op, inputs)
-        elif not op.has_effect or not any(inner in self._numbers for inner in op.walk()):
+        elif isinstance(op.host, Kernel):
+            *results, self._status = self._kernel(op, inputs)
+        elif not self._has_sites(op):
             results = hlo.copy(op, inputs).results
         elif op.kind == "while":
             *results, self._status = self._loop(op, inputs)
@@ -190,6 +193,22 @@ class _StatusThreader:
             message = f"a run-time check or a callback cannot run inside stablehlo.{op.name}"
             raise located(UnsupportedError(message), op.line)
         return results
+
+    def _has_sites(self, op: Op) -> bool:
+        inner = op.walk() if op.has_effect else ()
+        return any(
+            x in self._numbers or (isinstance(x.host, Kernel) and x.has_effect) for x in inner
+        )
+
+    def _kernel(self, op: Op, inputs: list[Value]) -> list[Value]:
+        """After a failure, one that could go on for ever does not start."""
+        kernel, status = op.host, self.status()
+        if not kernel.sites:
+            return [*hlo.copy(op, inputs).results, status]
+        numbering = hlo.constant([self._numbers[kernel.sites[0]] - 1, status.nbytes], INDEX)
+        aliases = {arg + 3: result for arg, result in kernel.aliases.items()}
+        operands, types = [*inputs, numbering, status], [*op.result_types, status.type]
+        return hlo.handler_call(op.kind[1:], kernel, operands, types, aliases)
 
     def _check(self, number: int, failed: Value, *details: Value) -> None:
         if failed.size == 0:

@@ -3,10 +3,10 @@
 from zymase.runtime.buffers import (
     DeviceBuffer,
     ResultMemory,
+    address_of,
     download,
     downloader,
     lender,
-    lender_with_margins,
     snapshot,
     upload,
     uploader,

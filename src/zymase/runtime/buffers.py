@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import functools
-import mmap
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 from jaxlib import _jax
 
-from zymase.hlo import INDEX, Array, DType, Shape, TensorType
-from zymase.hlo.abi import ALIGNMENT, StreamedArrays, with_margin
+from zymase.hlo import Array, DType, Shape, TensorType
+from zymase.hlo.abi import ALIGNMENT
 from zymase.runtime import process
 from zymase.runtime.device import Device, device_failure
 from zymase.runtime.mesh import Place, local_parts
 
 DeviceBuffer: TypeAlias = Any
-"""Immutable memory on a device, or on those of a mesh. Only this package looks inside."""
+"""Immutable memory on a device, or on those of a mesh. Only this package looks inside.
+
+The results of a kernel that Python calls directly are NumPy arrays instead.
+"""
 
 _FRESH_PAGES = 1 << 22
 """From so many bytes on, a copy may spend most of its time on page faults."""
@@ -111,45 +113,19 @@ class ResultMemory(_Memory):
     """Owns the memory of a result that became a NumPy array. No other result shares it."""
 
 
-def lender_with_margins(
-    streamed: Mapping[int, TensorType], device: Device
-) -> Callable[[list[Any]], tuple[list[DeviceBuffer], StreamedArrays]]:
-    """For the arguments of a program that streams some. Those come as arrays, the rest as buffers.
+def address_of(array: Array, device: Device) -> DeviceBuffer:
+    """For a program that reads the array where it lies. The caller must keep it, and wait."""
+    return _uploaded_address(array.ctypes.data, device)
 
-    The caller must wait for the program.
-    """
-    wider = [(i, with_margin(tensor)) for i, tensor in streamed.items()]
-    plans = [
-        (i, t, t.nbytes, _putter(abstract_array(*t[:2]), device._handle, False)) for i, t in wider
-    ]
 
-    @functools.lru_cache(maxsize=16)
-    def uploaded(*starts: int) -> DeviceBuffer:
-        return upload(np.array(starts, INDEX), device)
-
-    def lend(args: list[Any]) -> tuple[list[DeviceBuffer], StreamedArrays]:
-        starts, arrays = [], {}
-        for i, tensor, length, share in plans:
-            array = args[i]
-            address = array.ctypes.data
-            last = address - address % ALIGNMENT + length - 1
-            # Should PJRT ever copy the margins, they must at least be mapped.
-            is_mapped = last // mmap.PAGESIZE == (address + array.nbytes - 1) // mmap.PAGESIZE
-            if not array.flags.c_contiguous or address % array.itemsize or not is_mapped:
-                array = _aligned_copy(array)
-                address = array.ctypes.data
-            starts.append(address % ALIGNMENT // array.itemsize)
-            # Read-only, from the aligned address before the array. Nothing reads the margins.
-            memory = _Memory(array, (address - address % ALIGNMENT, True), shape=tensor.shape)
-            args[i], arrays[i] = share(np.asarray(memory).view(array.dtype)), array
-        return [*args, uploaded(*starts)], arrays
-
-    return lend
+@functools.lru_cache(maxsize=256)
+def _uploaded_address(address: int, device: Device) -> DeviceBuffer:
+    return upload(np.array(address, np.uint64), device)
 
 
 def _aligned_copy(array: Array) -> Array:
-    """With room for a margin. NumPy asks for huge pages, so it fills them faster than PJRT does."""
-    memory = np.empty(array.nbytes + 2 * ALIGNMENT, np.uint8)
+    """NumPy asks for huge pages, so it fills them faster than PJRT does."""
+    memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT
     copy = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
@@ -161,13 +137,15 @@ def snapshot(buffer: DeviceBuffer) -> Array:
 
     While the array lives, PJRT gives a program that would take over the memory a copy instead.
     """
-    array = _contents(buffer)
+    array = buffer.view() if type(buffer) is np.ndarray else _contents(buffer)
     array.setflags(write=False)
     return array
 
 
 def download(buffer: DeviceBuffer) -> Array:
     """The contents as a writable array, which may take over the memory: the buffer is spent."""
+    if type(buffer) is np.ndarray:
+        return buffer
     contents = _contents(buffer)
     if contents.nbytes < _WORTH_SHARING:
         return contents.copy()
@@ -222,6 +200,7 @@ def _assembled(buffer: DeviceBuffer) -> Array:
 
 def wait_for(buffer: DeviceBuffer) -> None:
     try:
-        buffer.block_until_ready()
+        if type(buffer) is not np.ndarray:
+            buffer.block_until_ready()
     except _jax.JaxRuntimeError as error:
         raise device_failure(error) from None

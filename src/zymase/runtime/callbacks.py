@@ -20,7 +20,7 @@ import numpy as np
 
 from zymase.errors import located
 from zymase.hlo import INDEX, Array, Op, TensorType, Value
-from zymase.hlo.abi import HostCall, NumpyKernel, StreamedArrays
+from zymase.hlo.abi import HostCall, NumpyKernel
 from zymase.runtime.buffers import DeviceBuffer, upload, wait_for
 from zymase.runtime.mesh import Place
 
@@ -35,7 +35,6 @@ class Run:
     """It holds the number, and is the executable's last argument."""
     place: Place
     sites: Sequence[Op]
-    streamed: StreamedArrays
     journal: Any
     thread: int | None
     """The caller's, if the host calls must run on it."""
@@ -59,16 +58,14 @@ _free: dict[Place, list[tuple[int, DeviceBuffer]]] = collections.defaultdict(lis
 """The numbers of ended runs, with their buffers, since an upload takes as long as a short call."""
 
 
-def begin(
-    sites: Sequence[Op], streamed: StreamedArrays, journal: object, is_bound: bool, place: Place
-) -> Run:
+def begin(sites: Sequence[Op], journal: object, is_bound: bool, place: Place) -> Run:
     """A run that `dispatch` finds by its number, until `end`."""
     try:
         number, buffer = _free[place].pop()
     except IndexError:
         buffer = upload(np.array(number := next(_numbers), INDEX), place)
     thread = threading.get_ident() if is_bound else None
-    run = _runs[number] = Run(number, buffer, place, sites, streamed, journal, thread)
+    run = _runs[number] = Run(number, buffer, place, sites, journal, thread)
     return run
 
 
@@ -103,7 +100,7 @@ def dispatch(run_id: Array, number: Array, status: Array, *operands: Array) -> t
         if run.error is not None:
             raise run.error
         if isinstance(site.host, NumpyKernel):
-            return status, *site.host(run.streamed, operands)
+            return status, *site.host(operands)
         if isinstance(site.host, HostCall):
             results = _on_the_right_thread(run, site.host, operands)
             return status, *(_checked(results, site.results) if site.results else ())

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from zymase.hlo import Array
 from zymase.hlo.abi import SIGNAL_LOG
 from zymase.runtime import process
 from zymase.runtime.buffers import DeviceBuffer, shared, upload
@@ -55,11 +56,14 @@ def gets_signals() -> bool:
 
 
 @functools.cache
+def log(is_live: bool) -> Array:
+    """A thread that gets no signals takes a log that stays empty."""
+    return np.frombuffer(_log().entries if is_live else bytes(SIGNAL_LOG.nbytes), SIGNAL_LOG.dtype)
+
+
+@functools.cache
 def log_on(device: Device, is_live: bool) -> DeviceBuffer:
-    """The argument for a program. A thread that gets no signals takes a log that stays empty."""
-    if is_live:
-        return shared(np.frombuffer(_log().entries, SIGNAL_LOG.dtype), device)
-    return upload(np.zeros(SIGNAL_LOG.shape, SIGNAL_LOG.dtype), device)
+    return (shared if is_live else upload)(log(is_live), device)
 
 
 def watched(run: Run, start: Iterable[list[Any]], is_served: bool) -> Iterable[list[Any]]:
@@ -85,7 +89,8 @@ def watched(run: Run, start: Iterable[list[Any]], is_served: bool) -> Iterable[l
         while True:
             try:
                 with contextlib.suppress(*DEVICE_ERRORS):  # Whoever reads the status gets it.
-                    results[-2].block_until_ready()
+                    if type(status := results[-2]) is not np.ndarray:
+                        status.block_until_ready()
                 if replaced:
                     signal.set_wakeup_fd(other_file)
                     replaced = False

@@ -10,7 +10,7 @@ import numpy as np
 
 from zymase import hlo
 from zymase.hlo import Array, TensorType
-from zymase.hlo.abi import NumpyKernel, StreamedArrays
+from zymase.hlo.abi import NumpyKernel
 from zymase.hlo.composites.custom import CUSTOM_JVP
 from zymase.tracing import new_array, value_of
 from zymase.transforms.custom_rules import custom_vjp
@@ -24,7 +24,7 @@ class _Kernel(NumpyKernel):
         self.name, self._function, self._types = name, function, types
 
     @np.errstate(all="ignore")
-    def __call__(self, streamed: StreamedArrays, operands: Sequence[Array]) -> list[Array]:
+    def __call__(self, operands: Sequence[Array]) -> list[Array]:
         found = self._function(*map(np.array, operands))
         results = found if type(found) is tuple else (found,)
         pairs = zip(results, self._types, strict=True)

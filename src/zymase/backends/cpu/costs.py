@@ -10,6 +10,7 @@ from zymase.analysis.costs import multiplications, visited
 from zymase.analysis.loops import most_steps
 from zymase.backends.fusion import LAYOUT_CONSTRAINT
 from zymase.hlo import CONTROL_FLOW, PRODUCTS, Block, Op
+from zymase.hlo.composites.cumulative import CUMULATIVE
 
 FREE = ("constant", "reshape", "broadcast_in_dim", "slice", "iota", LAYOUT_CONSTRAINT, hlo.CHECK)
 _CHEAP = frozenset(
@@ -26,6 +27,8 @@ WORTH_A_THREAD = 300_000
 _WORTH_SPLITTING = 20_000
 """For a pass of a program that keeps the other threads awake."""
 _LONG_BLOCK = 500_000
+_LONG = 5e7
+"""The estimate may be ten times too low."""
 
 
 def duration(block: Block) -> float:
@@ -47,7 +50,14 @@ def _has_a_long_pass(block: Block) -> bool:
     return any(_has_a_long_pass(inner) for op in nested for inner in op.regions)
 
 
+def may_be_long(op: Op) -> bool:
+    """Whether Ctrl-C should be able to stop it."""
+    return op.kind in CONTROL_FLOW and op_duration(op) > _LONG
+
+
 def op_duration(op: Op) -> float:
+    if op.kind == hlo.GENERATED:
+        return float(op.host.nanoseconds)
     if op.kind == "while":
         return (most_steps(op) + 1) * (_PER_OP + sum(map(duration, op.regions)))
     if op.kind in CONTROL_FLOW:
@@ -57,6 +67,8 @@ def op_duration(op: Op) -> float:
     if op.kind in PRODUCTS:
         read = sum(x.nbytes for x in op.operands)
         return _PER_PRODUCT_BYTE * multiplications(op) * op.result.dtype.itemsize + _PER_BYTE * read
+    if op.kind in ("reduce_window", "select_and_scatter", CUMULATIVE):
+        return _PER_OP + _PER_COSTLY_BYTE * op.operands[0].nbytes
     if op.kind in _CHEAP or op.kind in _COSTLY:
         x = visited(op)
         is_costly = op.kind in _COSTLY or (op.operands[0].dtype.kind == "c" and op.kind == "abs")

@@ -5,21 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from zymase.hlo import Array
-from zymase.hlo.abi import NumpyKernel, StreamedArrays
-
-
-class VectorProduct(NumpyKernel):
-    """A vector times an argument. As an operand, jaxlib would copy the matrix at each call."""
-
-    name = "numpy.matmul"
-
-    def __init__(self, argument: int, summed_axis: int) -> None:
-        self._argument, self._summed_axis = argument, summed_axis
-
-    @np.errstate(all="ignore")
-    def __call__(self, streamed: StreamedArrays, operands: Sequence[Array]) -> list[Array]:
-        matrix, (vector,) = streamed[self._argument], operands
-        return [matrix @ vector if self._summed_axis else vector @ matrix]
+from zymase.hlo.abi import NumpyKernel
 
 
 class StableSort(NumpyKernel):
@@ -30,7 +16,7 @@ class StableSort(NumpyKernel):
     def __init__(self, is_position: Sequence[bool]) -> None:
         self._is_position = is_position
 
-    def __call__(self, streamed: StreamedArrays, operands: Sequence[Array]) -> list[Array]:
+    def __call__(self, operands: Sequence[Array]) -> list[Array]:
         keys, *carried = operands
         if not self._is_position:
             ordered = np.sort(keys)

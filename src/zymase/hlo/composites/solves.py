@@ -23,6 +23,7 @@ COFACTORS_SLOPE = "@zymase.cofactors_slope"
 PINV = "@zymase.pinv"
 
 _LARGEST_EXPANDED_DETERMINANT = 3
+_LARGEST_WITHOUT_SORTING = 8
 
 
 class Factored(NamedTuple):
@@ -54,7 +55,15 @@ def _solve(a: Value, packed: Value, pivots: Value, b: Value, *, adjoint: bool) -
         return [hlo.triangular_solve(packed, b, lower=False)]
     b = hlo.triangular_solve(packed, b, lower=False, transpose_a="ADJOINT")
     b = hlo.triangular_solve(packed, b, lower=True, unit_diagonal=True, transpose_a="ADJOINT")
-    return [mx.take_rows(b, mx.sorted_with_order(order)[1])]
+    if a.shape[-1] > _LARGEST_WITHOUT_SORTING:
+        return [mx.take_rows(b, mx.sorted_with_order(order)[1])]
+    rows = hlo.iota(a.shape, a.ndim - 2, mx.PIVOT)
+    return [
+        mx.take_rows(
+            b,
+            mx.column_sums(hlo.select(hlo.eq(mx.per_row(order, rows), mx.last_index(a)), rows, 0)),
+        )
+    ]
 
 
 def inverse(a: Factored) -> Value:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from zymase.hlo.abi import Kernel
 from zymase.hlo.builder import Body, Region, build, current_builder, emit
 from zymase.hlo.graph import Function, Value
 from zymase.hlo.ops.elementwise import constant, convert
@@ -17,6 +18,7 @@ BRANCHES = ("case", "if")
 CONTROL_FLOW = ("while", *BRANCHES)
 CHECK = "@zymase.check"
 CALLBACK = "@zymase.callback"
+GENERATED = "@zymase.generated"
 SCALE = "@zymase.scale"
 STOP_GRADIENT = "@zymase.stop_gradient"
 
@@ -139,3 +141,31 @@ def kernel_call(
     if overwritten is not None:
         attrs["output_operand_aliases"] = [((0,) if len(types) > 1 else (), overwritten)]
     return emit("custom_call", operands, types, attrs).results
+
+
+def generated_call(
+    kernel: Kernel, operands: Sequence[Value], types: Sequence[TensorType]
+) -> list[Value]:
+    """Stands for a kernel of ours, until the program is linked."""
+    attrs = {"call_target_name": GENERATED[1:], "has_side_effect": bool(kernel.sites)}
+    return emit("custom_call", operands, types, attrs, host=kernel).results
+
+
+def handler_call(
+    target: str,
+    kernel: Kernel,
+    operands: Sequence[Value],
+    types: Sequence[TensorType],
+    aliases: Mapping[int, int],
+    has_effect: bool = False,
+) -> list[Value]:
+    """`aliases` gives the result that reuses an operand."""
+    attrs = {
+        "call_target_name": target,
+        "api_version": 4,
+        "has_side_effect": has_effect,
+        "operand_layouts": [row_major(x.ndim) for x in operands],
+        "result_layouts": [row_major(len(tensor.shape)) for tensor in types],
+        "output_operand_aliases": [((j,) * (len(types) > 1), i) for i, j in aliases.items()],
+    }
+    return emit("custom_call", operands, types, attrs, host=kernel).results

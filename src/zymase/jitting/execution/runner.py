@@ -67,7 +67,7 @@ def runner(
     """The guards have checked each array's type and place, so nothing here does it again."""
     writer = _Writer(program, host)
     may_lend = program.can_fail or not is_asynchronous
-    writer.start(arguments, program.streamed, may_lend, FromHost in map(type, makers))
+    writer.start(arguments, program.addressed, may_lend, FromHost in map(type, makers))
     writer.write_on_device([a for a in arguments if a.on_device and a.result is not None])
     writer.raise_failure()
     leaves = writer.make(makers, bool(originals))
@@ -96,7 +96,7 @@ class _Writer(Source):
     def start(
         self,
         arguments: Sequence[Argument],
-        streamed: Sequence[int],
+        addressed: Sequence[int],
         may_lend: bool,
         needs_journal: bool,
     ) -> None:
@@ -109,13 +109,13 @@ class _Writer(Source):
         # A callback could write to an array that the program is still to read.
         may_lend = may_lend and not self._program.calls_the_user
         self.add("try:")
-        parts = (self._buffer(each, may_lend, i in streamed) for i, each in enumerate(arguments))
+        if self._program.is_direct:
+            parts = list(map(self._in_rows, arguments))
+        else:
+            parts = [
+                self._buffer(each, may_lend, i in addressed) for i, each in enumerate(arguments)
+            ]
         buffers = f"[{', '.join(parts)}]"
-        if streamed:
-            device = arguments[streamed[0]].place
-            assert isinstance(device, runtime.Device)
-            lend = runtime.lender_with_margins({i: arguments[i].type for i in streamed}, device)
-            buffers, self._lends = f"*{self._call(lend, buffers)}", True
         buffers += ", journal=journal" * self._program.calls_the_user
         self.add(
             f" results, = {self._call(self._program.start, buffers)}",
@@ -123,10 +123,25 @@ class _Writer(Source):
             f" raise {self._call(runtime.device_failure, 'error')} from None",
         )
 
-    def _buffer(self, argument: Argument, may_lend: bool, is_streamed: bool) -> str:
+    def _in_rows(self, argument: Argument) -> str:
+        """As a row-major NumPy array. One that is written is a copy, unless it is such already."""
+        source, tensor = argument.source, argument.type
+        if isinstance(source, Slot):
+            return self._call(_checked(tensor, _row_major), f"host[{source.number}]")
+        array = self._array(argument)
+        if argument.is_padded:
+            array = self._call(padded_to, self.constant(tensor.shape), array)
+        elif _is_in_rows(argument):
+            return array
+        copies = "None" if argument.result is None else "True"
+        return f"{self.constant(np.array)}({array}, {self.constant(tensor.dtype)}, copy={copies}, order='C')"
+
+    def _buffer(self, argument: Argument, may_lend: bool, is_addressed: bool) -> str:
         source, tensor, place, on_device, result, is_padded = argument
         if isinstance(source, Slot):
-            return self._call(_checked_uploader(tensor, place), f"host[{source.number}]")
+            return self._call(
+                _checked(tensor, runtime.uploader(tensor, place)), f"host[{source.number}]"
+            )
         array = self._array(argument)
         if is_padded:
             padded = self._call(padded_to, self.constant(tensor.shape), array)
@@ -142,8 +157,9 @@ class _Writer(Source):
             array = self._call(np.asarray, array)
         if isinstance(source, Node) and not source.obj.dtype.isnative:
             return self._call(runtime.upload, array, self.constant(place))
-        if is_streamed:
-            return array
+        if is_addressed:
+            self._lends, kept = True, f"(lent{source.index} := {self._in_rows(argument)})"  # type: ignore[union-attr]
+            return self._call(runtime.address_of, kept, self.constant(place))
         lend = runtime.lender(tensor, place) if may_lend and result is None else None
         self._lends |= lend is not None
         return self._call(lend or runtime.uploader(tensor, place), array)
@@ -167,7 +183,7 @@ class _Writer(Source):
 
     def make(self, makers: Sequence[Fresh | Maker], needs_run: bool) -> list[str]:
         """Returns the names of the leaves."""
-        places = self._program.executable.result_places
+        places = self._program.result_places
         if needs_run or not all(isinstance(maker, Fresh) for maker in makers):
             parts = "objects", "host", "results", self.constant(places), "{}", "journal"
             self.add(f"run = {self._call(Run, *parts)}")
@@ -183,12 +199,14 @@ class _Writer(Source):
                     f"{leaf}._spec = s.spec = {spec}; s.buffer = results[{maker.index}]",
                 )
             else:
-                download = runtime.downloader(maker.type, places[maker.index])
-                array = self._call(download, f"results[{maker.index}]")
+                array = f"results[{maker.index}]"
+                if not self._program.is_direct:
+                    array = self._call(runtime.downloader(maker.type, places[maker.index]), array)
                 self.add(f"{leaf} = {array}{'[()]' * maker.is_scalar}")
         return [f"leaf{number}" for number in range(len(makers))]
 
     def write_on_host(self, written: Sequence[Argument]) -> None:
+        written = [x for x in written if not (self._program.is_direct and _is_in_rows(x))]
         # Every result is read before any array changes, so a call that fails changes none.
         for i in (argument.result for argument in written):
             self.add(f"new{i} = {self._call(runtime.snapshot, f'results[{i}]')}")
@@ -265,9 +283,23 @@ class _Writer(Source):
         self.add(f"return {result}")
 
 
-def _checked_uploader(tensor: hlo.TensorType, place: Place) -> Callable[[Any], Any]:
+def _is_in_rows(argument: Argument) -> bool:
+    """The guards make this hold for every call."""
+    array = argument.source.obj if isinstance(argument.source, Node) else None
+    return (
+        type(array) is np.ndarray
+        and array.flags.c_contiguous
+        and array.dtype.isnative
+        and not argument.is_padded
+    )
+
+
+def _row_major(array: hlo.Array) -> hlo.Array:
+    return np.asarray(array, order="C")
+
+
+def _checked(tensor: hlo.TensorType, put: Callable[[hlo.Array], Any]) -> Callable[[Any], Any]:
     """For a value of the host program, whose type no guard has seen."""
-    put = runtime.uploader(tensor, place)
 
     def upload(value: object) -> Any:
         array = np.asarray(value)

@@ -1,6 +1,6 @@
-"""Makes the loops that may run long stop at Ctrl-C.
+"""Makes XLA's loops stop at Ctrl-C, if they may run long. Our kernels read the same log.
 
-A call to the host would keep a loop from becoming one kernel. So the program takes one more
+A call to the host would take far longer than a step. So the program takes one more
 argument, the log of signals that `runtime/interrupts.py` keeps, whose memory changes while the
 program runs. Each step reads the log's next entry. The position is a carry, so that no compiler
 can move the read out of the loop. A loop that finds SIGINT ends, and fails as a check does.
@@ -10,21 +10,15 @@ import signal
 from collections.abc import Sequence
 
 from zymase import hlo
-from zymase.backends.cpu.costs import op_duration
+from zymase.backends.cpu.costs import may_be_long
 from zymase.hlo import Block, Function, Op, Value
 from zymase.hlo.abi import SIGNAL_LOG
 
-_LONG = 5e7
-"""In nanoseconds. The estimate may be ten times too low."""
 _SIGINT = int(signal.SIGINT)
 
 
 def has_long_loop(block: Block) -> bool:
-    return any(_may_be_long(op) and _holds_long_loop(op) for op in block.ops)
-
-
-def _may_be_long(op: Op) -> bool:
-    return op.kind in hlo.CONTROL_FLOW and op_duration(op) > _LONG
+    return any(may_be_long(op) and _holds_long_loop(op) for op in block.ops)
 
 
 def _holds_long_loop(op: Op) -> bool:
@@ -46,7 +40,7 @@ class _Watcher:
         return hlo.interpret(block, inputs, self._visit)
 
     def _visit(self, op: Op, inputs: list[Value]) -> Sequence[Value]:
-        if not _may_be_long(op):
+        if not may_be_long(op):
             return hlo.copy(op, inputs).results
         if op.kind != "while":
             return hlo.copy(op, inputs, inliner=self.inline).results

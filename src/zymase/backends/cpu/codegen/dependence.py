@@ -1,0 +1,95 @@
+"""Whether accesses to one buffer can meet, by bounds and by common divisors of their indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+
+from zymase.backends.cpu.codegen import nodes
+from zymase.backends.cpu.codegen.nodes import Node
+from zymase.backends.cpu.codegen.statements import (
+    Assign,
+    Buffer,
+    Check,
+    Loop,
+    Nest,
+    Product,
+    Statement,
+    Swap,
+    everything_in,
+)
+
+
+def may_clash(buffer: Buffer, place: Node, roots: Sequence[Node]) -> bool:
+    """Whether a loop that stores to `place` may load what another of its steps has stored."""
+    if not place.axes or not any(buffer in x.buffers for x in roots):
+        return False
+    loads = (x.args[0] for x in nodes.walk(roots) if x.kind == "load" and x.data is buffer)
+    return any(index is not place and not _are_apart(index, place) for index in loads)
+
+
+def _are_apart(a: Node, b: Node) -> bool:
+    (left, first), (right, second) = nodes.linear(a), nodes.linear(b)
+    terms = [(x, n) for x, n in left.items() if x.axes]
+    terms += [(x, -n) for x, n in right.items() if x.axes]
+    terms += [(x, left.get(x, 0) - right.get(x, 0)) for x in {**left, **right} if not x.axes]
+    low, high = _span(terms)
+    divisor = math.gcd(*(n for _, n in terms))
+    return not low <= second - first <= high or bool(divisor and (second - first) % divisor)
+
+
+def _span(terms: Sequence[tuple[Node, int]]) -> tuple[int, int]:
+    ends = [sorted((n * x.low, n * x.high)) for x, n in terms]
+    return sum(low for low, _ in ends), sum(high for _, high in ends)
+
+
+def independent_steps(loop: Loop, is_own: Collection[Buffer]) -> tuple[Node, Node] | None:
+    """The counter and its end, if no step reads or writes what another writes.
+
+    `is_own` has the buffers that a step makes for itself.
+    """
+    last, test = loop.body[-1] if loop.body else None, loop.head[0] if len(loop.head) == 1 else None
+    if not (isinstance(last, Assign) and isinstance(test, Assign) and len(last.registers) == 1):
+        return None
+    (counter,), comparison, inner = last.registers, test.values[0], [*everything_in(loop.body)]
+    changing = {x for each in inner if isinstance(each, Assign) for x in each.registers}
+    if last.values[0] is not counter + 1 or comparison.data != "LT" or counter.dtype != nodes.INDEX:
+        return None
+    end = comparison.args[1]
+    if comparison.args[0] is not counter or not changing.isdisjoint(nodes.walk([end])):
+        return None
+    # After a failure, the other threads go on with steps that Python would not have reached.
+    may_fail = any(isinstance(each, Check) for each in inner)
+    if may_fail and not all(each.is_counted for each in inner if isinstance(each, Loop)):
+        return None
+    shared = {b for each in inner for b in each.written() if b not in is_own}
+    if any(isinstance(x, Product) or (isinstance(x, Swap) and shared & {*x.pair}) for x in inner):
+        return None
+    accesses = [*_accesses(inner)]
+    for buffer in shared:
+        if not _is_split([i for b, i in accesses if b is buffer], counter, changing):
+            return None
+    return counter, end
+
+
+def _accesses(statements: Sequence[Statement]) -> Iterator[tuple[Buffer, Node]]:
+    for each in statements:
+        yield from ((x.data, x.args[0]) for x in nodes.walk(each.nodes()) if x.kind == "load")
+        yield from (store[:2] for store in each.stores) if isinstance(each, Nest) else ()
+
+
+def _is_split(indices: Sequence[Node], counter: Node, changing: set[Node]) -> bool:
+    """Whether each step has its own rows, or its own columns."""
+    forms, spans, steps, constants = set(), [], [], []
+    for terms, constant in map(nodes.linear, indices):
+        step = terms.pop(counter, 0)
+        own = [
+            (x, n) for x, n in terms.items() if x.axes or x.buffers or changing & {*nodes.walk([x])}
+        ]
+        forms.add((step, *(item for item in terms.items() if item not in own)))
+        spans += [end + constant for end in _span(own)]
+        steps, constants = steps + [n for _, n in own], [*constants, constant]
+    if len(forms) > 1 or not (step := abs(next(iter(forms))[0])):
+        return False
+    divisor = math.gcd(*steps, *(n - constants[0] for n in constants))
+    return max(spans) - min(spans) < step or step * (counter.high - counter.low - 1) < divisor

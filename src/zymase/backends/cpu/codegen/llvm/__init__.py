@@ -1,0 +1,1 @@
+"""Writes a kernel as the text of LLVM's IR."""

@@ -1,0 +1,170 @@
+"""The loops of a product. A tile of the result stays in registers for a stretch of the sum.
+
+The stretches and the blocks of rows are cut as in Goto and van de Geijn's method: a panel of `b`
+stays in the first cache while a block of `a` streams past it from the second.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from zymase.backends.cpu.codegen.llvm.text import Function, Module, element_type, suffix, vector_of
+from zymase.backends.cpu.codegen.schedule import task_count
+from zymase.backends.cpu.codegen.statements import Buffer, Product, Tile
+from zymase.hlo import DType
+from zymase.hlo.abi import Processor
+
+_PANEL_BYTES, _BLOCK_BYTES = 20 << 10, 128 << 10
+_STREAMS = 16
+
+
+def _tile_function(module: Module, dtype: DType, tile: Tile) -> str:
+    """(a, row offsets, step offsets, steps, b, its stride, c, its stride, whether to add to c)"""
+    f, element, lanes = (
+        Function(module),
+        element_type(dtype),
+        module.processor.vector_bytes // dtype.itemsize,
+    )
+    kind = vector_of(element, lanes)
+    kinds = ("ptr", "ptr", "ptr", "i64", "ptr", "i64", "ptr", "i64", "i1")
+    a, rows, steps, count, b, b_stride, c, c_stride, adds = args = [f.name(each) for each in kinds]
+    starts = [
+        f.offset(a, element, f.get(f.offset(rows, "i64", i), "i64")) for i in range(tile.rows)
+    ]
+    cells = [(i, j) for i in range(tile.rows) for j in range(tile.vectors)]
+    sums = {cell: f.variable(kind, "zeroinitializer") for cell in cells}
+    with f.loop(0, count) as k:
+        row, offset = (
+            f.offset(b, element, f.integer("mul", k, b_stride)),
+            f.get(f.offset(steps, "i64", k), "i64"),
+        )
+        vectors = [
+            f.value(kind, f"load {kind}, ptr {f.offset(row, kind, j)}, align 1")
+            for j in range(tile.vectors)
+        ]
+        for i, start in enumerate(starts):
+            one = f.value(
+                element, f"load {element}, ptr {f.offset(start, element, offset)}, align 1"
+            )
+            first = f.value(kind, f"insertelement {kind} poison, {element} {one}, i64 0")
+            spread = f.value(
+                kind,
+                f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer",
+            )
+            for j, vector in enumerate(vectors):
+                operands = [(kind, x) for x in (spread, vector, f.get(sums[i, j], kind))]
+                f.set(
+                    sums[i, j],
+                    kind,
+                    f.call(kind, f"llvm.fmuladd.{suffix(element, lanes)}", *operands),
+                )
+    places = {
+        (i, j): f.offset(f.offset(c, element, f.integer("mul", c_stride, i)), kind, j)
+        for i, j in cells
+    }
+    with f.only_if(adds):
+        for cell, place in places.items():
+            old = f.value(kind, f"load {kind}, ptr {place}, align 1")
+            f.set(sums[cell], kind, f.value(kind, f"fadd {kind} {old}, {f.get(sums[cell], kind)}"))
+    for cell, place in places.items():
+        f.do(f"store {kind} {f.get(sums[cell], kind)}, ptr {place}, align 1")
+    f.do("ret void")
+    parameters = ", ".join(f"{each} {name}" for each, name in zip(kinds, args, strict=True))
+    return module.define(f"void @NAME({parameters}) noinline", f.body())
+
+
+class Blocking(NamedTuple):
+    steps: int
+    """Of the sum, at a time."""
+    row_tiles: int
+    panels: int
+    """These two make a block of the result."""
+    blocks: tuple[int, int, int, int]
+    """How many there are: by part of the sum, batch, row and column."""
+    tasks: int
+
+
+def blocking(x: Product, processor: Processor) -> Blocking:
+    (groups, rows, depth), itemsize = (table.size for table in x.tables[:3]), x.a.dtype.itemsize
+    width, own = x.tile.vectors * processor.vector_bytes, -(-depth // x.parts)
+    is_far = abs(x.b_strides[0]) * itemsize > max(256, width)
+    most = (
+        _STREAMS if is_far else _PANEL_BYTES // max(width, abs(x.b_strides[0]) * itemsize) * 5 // 4
+    )
+    steps = -(-own // -(-own // most))
+    tasks = task_count(groups * rows * depth * x.panels * x.tile.vectors / 2, processor)
+    tiles, panels = rows // x.tile.rows, x.panels
+    down, across = -(-tiles // max(_BLOCK_BYTES // (steps * itemsize * x.tile.rows), 1)), 1
+    # A block of `c` is read again for each stretch of the sum, so it should stay in the cache too.
+    while (
+        own > steps
+        and -(-tiles // down) * x.tile.rows * -(-panels // across) * width > 2 * _BLOCK_BYTES
+    ):
+        across += 1
+    while (count := x.parts * groups * down * across) < tasks or (
+        tasks > 1 and count < 16 and count % processor.cores
+    ):
+        if down < tiles and (
+            across >= panels or tiles * x.tile.rows * itemsize / down >= panels * width / across / 2
+        ):
+            down += 1
+        elif across < panels:
+            across += 1
+        else:
+            break
+    return Blocking(
+        steps, -(-tiles // down), -(-panels // across), (x.parts, groups, down, across), tasks
+    )
+
+
+def emit_block(
+    f: Function,
+    x: Product,
+    plan: Blocking,
+    number: str,
+    firsts: list[str],
+    address: Callable[[Buffer], str],
+) -> None:
+    """`firsts` are the addresses of the first elements of `a`, `b` and `c`."""
+    (groups, rows, depth), element = (table.size for table in x.tables[:3]), element_type(x.a.dtype)
+    width = x.tile.vectors * f.module.processor.vector_bytes // x.a.dtype.itemsize
+    place = []
+    for count in plan.blocks[::-1]:
+        place.insert(0, f.integer("urem", number, count))
+        number = f.integer("udiv", number, count)
+    part, group, down, across = place
+    a_groups, a_rows, a_steps, b_groups = map(address, x.tables)
+
+    def share(index: str, total: int, count: int) -> list[str]:
+        return [
+            f.integer("udiv", f.integer("mul", i, total), count)
+            for i in (index, f.integer("add", index, 1))
+        ]
+
+    def moved(pointer: str, *terms: tuple[str, int]) -> str:
+        for index, step in terms:
+            pointer = f.offset(pointer, element, f.integer("mul", index, step))
+        return pointer
+
+    a, b = (
+        moved(p, (f.get(f.offset(t, "i64", group), "i64"), 1))
+        for p, t in zip(firsts, (a_groups, b_groups), strict=False)
+    )
+    c = moved(firsts[2], (part, groups * rows * x.c_stride), (group, rows * x.c_stride))
+    (first, last), tile = share(part, depth, x.parts), _tile_function(f.module, x.a.dtype, x.tile)
+    panels, tiles = (
+        share(across, x.panels, plan.blocks[3]),
+        share(down, rows // x.tile.rows, plan.blocks[2]),
+    )
+    with f.loop(first, last, plan.steps) as k, f.loop(*panels) as panel, f.loop(*tiles) as row:
+        args = [
+            f"ptr {a}",
+            f"ptr {f.offset(a_rows, 'i64', f.integer('mul', row, x.tile.rows))}",
+            f"ptr {f.offset(a_steps, 'i64', k)}",
+            f"i64 {f.integer('smin', f.integer('sub', last, k), plan.steps)}",
+            f"ptr {moved(b, (k, x.b_strides[0]), (panel, x.b_strides[1]))}, i64 {x.b_strides[0]}",
+            f"ptr {moved(c, (row, x.tile.rows * x.c_stride), (panel, width))}, i64 {x.c_stride}",
+            f"i1 {f.integer('icmp ne', k, first)}",
+        ]
+        f.do(f"call void {tile}({', '.join(args)})")

@@ -1,0 +1,420 @@
+"""Evaluates expressions, as scalars or as vectors along one axis, and runs the loops round them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+from zymase.backends.cpu.codegen import costs, nodes
+from zymase.backends.cpu.codegen.llvm import maths
+from zymase.backends.cpu.codegen.llvm.instructions import Instructions
+from zymase.backends.cpu.codegen.llvm.text import (
+    UNLIKELY,
+    Function,
+    element_type,
+    literal,
+    suffix,
+    vector_of,
+)
+from zymase.backends.cpu.codegen.nodes import Node, const
+from zymase.backends.cpu.codegen.reductions import identity
+from zymase.backends.cpu.codegen.schedule import Segment, segments
+from zymase.backends.cpu.codegen.statements import Buffer
+from zymase.hlo import BOOL, INDEX, DType
+
+_WORK_OF_A_STEP = 48
+"""Cycles. A step takes several vectors, to hide the latency of each, until it has this much."""
+_MOST_SEGMENTS = 5
+
+
+def _lanes(numbers: Sequence[object], element: str = "i32") -> str:
+    return f"<{len(numbers)} x {element}> <{', '.join(f'{element} {n}' for n in numbers)}>"
+
+
+class Values:
+    def __init__(
+        self, function: Function, address: Callable[[Buffer], str], known: dict[Node, str]
+    ) -> None:
+        self.f, self._address = function, address
+        self.known = known
+        """The nodes that have a value here. For the axis of the vectors, it is the first lane's."""
+        self.lane: Node | None = None
+        self.width = 0
+        self._mask: str | None = None
+        """The lanes that may read memory, if not all."""
+        self.unsafe: frozenset[Buffer] = frozenset()
+        """The buffers whose loads must stay where they are."""
+        self._vector_bytes = function.module.processor.vector_bytes
+
+    @contextlib.contextmanager
+    def scoped(self) -> Iterator[None]:
+        """For code that does not dominate what follows."""
+        before = self.known, self.lane, self.width, self._mask
+        self.known = dict(self.known)
+        yield
+        self.known, self.lane, self.width, self._mask = before
+
+    def width_of(self, x: Node) -> int:
+        return self.width if self.lane in x.axes else 0
+
+    def _ops(self, dtype: DType, width: int) -> Instructions:
+        return Instructions(self.f, dtype, width)
+
+    def as_width(self, x: Node, width: int) -> str:
+        if x.kind == "const":
+            return self._ops(x.dtype, width).constant(x.data)
+        found = self.of(x)
+        return (
+            self._splat(found, element_type(x.dtype), width)
+            if width and not self.width_of(x)
+            else found
+        )
+
+    def _splat(self, x: str, element: str, width: int) -> str:
+        kind = vector_of(element, width)
+        first = self.f.value(kind, f"insertelement {kind} poison, {element} {x}, i64 0")
+        return self.f.value(
+            kind, f"shufflevector {kind} {first}, {kind} poison, <{width} x i32> zeroinitializer"
+        )
+
+    def _shuffled(
+        self, x: str, element: str, width: int, order: Sequence[object], other: str = "poison"
+    ) -> str:
+        old = vector_of(element, width)
+        return self.f.value(
+            vector_of(element, len(order)),
+            f"shufflevector {old} {x}, {old} {other}, {_lanes(order)}",
+        )
+
+    def of(self, x: Node) -> str:
+        if x.kind == "const":
+            return literal(x.data, x.dtype)
+        if x is self.lane:
+            first = self._splat(self.known[x], "i64", self.width)
+            return self.f.value(
+                vector_of("i64", self.width), f"add {_lanes(range(self.width), 'i64')}, {first}"
+            )
+        if x not in self.known:
+            found = self._computed(x, self.width_of(x))
+            self.known[x] = found
+        return self.known[x]
+
+    def _computed(self, x: Node, width: int) -> str:
+        match x.kind:
+            case "affine":
+                return self._sum(x, width)
+            case "load":
+                return self._load(x.data, x.args[0], width)
+            case "guard":
+                return self._guarded(x, width)
+            case "fold":
+                return self._fold(x, width)
+            case "select" if not self.width_of(test := x.args[0]):
+                kind, sides = (
+                    vector_of(element_type(x.dtype), width),
+                    [self.as_width(y, width) for y in x.args[1:]],
+                )
+                return self.f.value(
+                    kind, f"select i1 {self.of(test)}, {kind} {sides[0]}, {kind} {sides[1]}"
+                )
+        if found := maths.expansion(x):
+            return self._expanded(x, *found, width)
+        args = [self.as_width(y, width) for y in x.args]
+        ops = self._ops(x.args[0].dtype, width)
+        match x.kind:
+            case "select":
+                return self._ops(x.dtype, width).select(*args)
+            case "compare":
+                return ops.compare(x.data, *args)
+            case "nonnegative":
+                return ops.compare("GE", args[0], ops.constant(0))
+            case "convert":
+                return ops.converted(args[0], x.dtype)
+            case "bitcast":
+                kind = vector_of(element_type(x.dtype), width)
+                return self.f.value(kind, f"bitcast {ops.type} {args[0]} to {kind}")
+            case "clamp":
+                low, high = map(ops.constant, x.data)
+                clamped = ops.apply("minimum", [ops.apply("maximum", [args[0], low]), high])
+                return (
+                    clamped
+                    if width or x.data[0]
+                    else self._unless_inside(args[0], x.data[1], args[0], clamped, "i64")
+                )
+            case "unless_inside":
+                return self._unless_inside(args[0], x.data, args[1], args[2], element_type(x.dtype))
+        return ops.apply(x.kind, args, x)
+
+    def _unless_inside(self, index: str, last: int, usual: str, other: str, kind: str) -> str:
+        """As a branch, which keeps `other` off the path that decides an address."""
+        is_outside = self.f.integer("icmp ugt", index, last)
+        return self.f.value(
+            kind, f"select i1 {is_outside}, {kind} {other}, {kind} {usual}{UNLIKELY}"
+        )
+
+    def _expanded(self, x: Node, arithmetic: Node, is_hard: Node | None, width: int) -> str:
+        usual, ops = self.as_width(arithmetic, width), self._ops(x.dtype, width)
+        if is_hard is None:
+            return usual
+        args, result = [self.as_width(y, width) for y in x.args], self.f.variable(ops.type, usual)
+        test = self.as_width(is_hard, width)
+        with self.f.only_if(self._any(test, width), UNLIKELY):
+            self.f.set(result, ops.type, ops.select(test, ops.from_libm(x.kind, args), usual))
+        return self.f.get(result, ops.type)
+
+    def _any(self, flags: str, width: int) -> str:
+        return (
+            self.f.call("i1", f"llvm.vector.reduce.or.v{width}i1", (vector_of("i1", width), flags))
+            if width
+            else flags
+        )
+
+    def _sum(self, x: Node, width: int) -> str:
+        terms, constant = nodes.linear(x)
+        varying = {y: n for y, n in terms.items() if self.width_of(y)}
+        rest = nodes.affine([(y, n) for y, n in terms.items() if y not in varying], constant)
+        ops, chosen = self._ops(INDEX, width), varying or terms
+        # What changes least comes first, so that it can leave the inner loops.
+        ordered = sorted(chosen, key=lambda y: self._depth(y))
+        total = self.as_width(rest, width) if width else str(constant)
+        for y in ordered:
+            term = (
+                self.of(y)
+                if chosen[y] == 1
+                else ops.apply("multiply", [self.of(y), ops.constant(chosen[y])])
+            )
+            total = term if total == "0" else ops.apply("add", [total, term])
+        return total
+
+    def _depth(self, x: Node) -> int:
+        names = (self.known.get(axis, "") for axis in x.axes)
+        return max((int(name[2:]) for name in names if name.startswith("%v")), default=0)
+
+    def _first_place(self, buffer: Buffer, index: Node) -> str:
+        """The address that the first lane has."""
+        step = nodes.stride(index, self.lane) if self.lane else 0
+        offset = self.of(index - self.lane * step if self.lane and step else index)
+        element = _stored(buffer.dtype)
+        pointer = self.f.offset(self._address(buffer), element, offset)
+        if self.lane and step:
+            return self.f.offset(
+                pointer, element, self.f.integer("mul", self.known[self.lane], step)
+            )
+        return pointer
+
+    def _load(self, buffer: Buffer, index: Node, width: int) -> str:
+        f, element = self.f, _stored(buffer.dtype)
+        kind, step = (
+            vector_of(element, width),
+            nodes.stride(index, self.lane) if width and self.lane else 1,
+        )
+        if step is None or (width and self._mask and step != 1):
+            indices = self.of(index)
+            places = f.value(
+                vector_of("ptr", width),
+                f"getelementptr {element}, ptr {self._address(buffer)}, <{width} x i64> {indices}",
+            )
+            found = self._masked(
+                "gather", f"v{width}p0", (vector_of("ptr", width), places), element
+            )
+        elif width and self._mask:
+            found = self._masked("load", "p0", ("ptr", self._first_place(buffer, index)), element)
+        elif abs(step) <= 2 and step != -2:
+            count = width and abs(step) * (width - 1) + 1
+            first = self._first_place(buffer, index)
+            first = f.offset(first, element, 1 - width) if step < 0 else first
+            found = f.value(
+                vector_of(element, count), f"load {vector_of(element, count)}, ptr {first}, align 1"
+            )
+            found = (
+                found if step == 1 else self._shuffled(found, element, count, range(count)[::step])
+            )
+        else:
+            first, found = self._first_place(buffer, index), "poison"
+            for lane in range(width):
+                one = f.value(
+                    element, f"load {element}, ptr {f.offset(first, element, lane * step)}, align 1"
+                )
+                found = f.value(kind, f"insertelement {kind} {found}, {element} {one}, i64 {lane}")
+        if buffer.dtype != BOOL:
+            return found
+        return f.value(vector_of("i1", width), f"icmp ne {kind} {found}, zeroinitializer")
+
+    def _masked(self, op: str, pointers: str, places: tuple[str, str], element: str) -> str:
+        kind, mask = vector_of(element, self.width), self._mask or "splat (i1 true)"
+        name = f"llvm.masked.{op}.{suffix(element, self.width)}.{pointers}"
+        return self.f.call(
+            kind,
+            name,
+            places,
+            ("i32", "1"),
+            (vector_of("i1", self.width), mask),
+            (kind, "zeroinitializer"),
+        )
+
+    def store(self, buffer: Buffer, index: Node, value: str) -> None:
+        """`value` has the width of `index`."""
+        f, element, width = self.f, _stored(buffer.dtype), self.width_of(index)
+        kind, step = (
+            vector_of(element, width),
+            nodes.stride(index, self.lane) if width and self.lane else 1,
+        )
+        if buffer.dtype == BOOL:
+            value = f.value(kind, f"zext {vector_of('i1', width)} {value} to {kind}")
+        first = self._first_place(buffer, index)
+        if step == -1:
+            value, first = (
+                self._shuffled(value, element, width, range(width)[::-1]),
+                f.offset(first, element, 1 - width),
+            )
+        if step in (1, -1):
+            return f.do(f"store {kind} {value}, ptr {first}, align 1")
+        for lane in range(width):
+            one = f.value(element, f"extractelement {kind} {value}, i64 {lane}")
+            f.do(
+                f"store {element} {one}, ptr {f.offset(first, element, lane * (step or 0))}, align 1"
+            )
+
+    def _guarded(self, x: Node, width: int) -> str:
+        f, ops = self.f, self._ops(x.dtype, width)
+        test, own, sides = self.of(x.args[0]), self.width_of(x.args[0]), []
+        flags = self._ops(BOOL, own)
+        for side, holds in (x.args[1], test), (x.args[2], flags.apply("not", [test])):
+            if not side.buffers or side in self.known:
+                sides.append(self.as_width(side, width))
+                continue
+            result = f.variable(ops.type, "zeroinitializer")
+            holds = flags.apply("and", [holds, self._mask]) if own and self._mask else holds
+            with self.scoped(), f.only_if(self._any(holds, own)):
+                self._mask = holds if own else self._mask
+                f.set(result, ops.type, self.as_width(side, width))
+            sides.append(f.get(result, ops.type))
+        return f.value(
+            ops.type, f"select {flags.type} {test}, {ops.type} {sides[0]}, {ops.type} {sides[1]}"
+        )
+
+    def _fold(self, x: Node, width: int) -> str:
+        (term, over), f, combiner = x.args, self.f, x.data
+        ops, nothing = self._ops(x.dtype, width), identity(combiner, x.dtype)
+        total = f.variable(ops.type, ops.constant(nothing.data))
+        is_vectorised = not width and costs.folded(x, self._vector_bytes)[1]
+
+        @contextlib.contextmanager
+        def run(own: int) -> Iterator[Callable[[Sequence[Node]], None]]:
+            wide = self._ops(x.dtype, own or width)
+            into = f.variable(wide.type, wide.constant(nothing.data)) if own else total
+
+            def step(roots: Sequence[Node]) -> None:
+                new = self.as_width(roots[0], own or width)
+                pair = [new, f.get(into, wide.type)]
+                f.set(into, wide.type, wide.apply(combiner, pair))
+
+            yield step
+            if own:
+                part = self._across(f.get(into, wide.type), combiner, nothing, own)
+                f.set(total, ops.type, ops.apply(combiner, [f.get(total, ops.type), part]))
+
+        with self.scoped():
+            if not width:
+                self.lane, self.width, self._mask = None, 0, None
+            known = [
+                y for y in term.axes if y is not over and y is not self.lane and y in self.known
+            ]
+            whole = Segment(const(0), const(over.extent), [term])
+            for piece in segments(
+                over, whole, known, lambda roots: roots[0] is nothing, _MOST_SEGMENTS
+            ):
+                self.loop(over, piece, run, 4 if is_vectorised else 0)
+        return f.get(total, ops.type)
+
+    def _across(self, x: str, combiner: str, nothing: Node, width: int) -> str:
+        """Combine the lanes, by halves."""
+        element = element_type(nothing.dtype)
+        while width > 1:
+            half, rest = (width + 1) // 2, self._ops(nothing.dtype, width).constant(nothing.data)
+            parts = [self._shuffled(x, element, width, range(i, i + half), rest) for i in (0, half)]
+            x, width = self._ops(nothing.dtype, half).apply(combiner, parts), half
+        return self.f.value(element, f"extractelement {vector_of(element, 1)} {x}, i64 0")
+
+    def loop(
+        self,
+        along: Node,
+        piece: Segment,
+        run: Callable[[int], contextlib.AbstractContextManager[Callable[[Sequence[Node]], None]]],
+        vectors: int,
+        hoists: bool = True,
+    ) -> None:
+        """Steps of up to so many `vectors`, and then the rest. `run(width)` gives what does a step."""
+        f, (low, high, roots) = self.f, piece
+        count, first, last = (high - low).value, self.of(low), self.of(high)
+        if count == 1:
+            with self.scoped(), run(0) as step:
+                self.known[along] = first
+                step(roots)
+            return
+        is_empty = (
+            contextlib.nullcontext()
+            if count is not None
+            else f.only_if(f.integer("icmp slt", first, last))
+        )
+        with self.scoped(), is_empty:
+            self._hoist(roots if hoists else (), along)
+            for width, size in self._stretches(roots, vectors, count):
+                if size is None and width:
+                    end = f.integer(
+                        "add", first, f.integer("and", f.integer("sub", last, first), -width)
+                    )
+                else:
+                    end = last if size is None else f.integer("add", first, size)
+                is_once = size == (width or 1)
+                is_needed = (
+                    f.only_if(f.integer("icmp slt", first, end))
+                    if width and count is None
+                    else contextlib.nullcontext()
+                )
+                steps = contextlib.nullcontext(first) if is_once else f.loop(first, end, width or 1)
+                with is_needed, run(width) as step, self.scoped(), steps as self.known[along]:
+                    if width:
+                        self.lane, self.width = along, width
+                    step(roots)
+                first = end
+
+    def _stretches(
+        self, roots: Sequence[Node], vectors: int, count: int | None
+    ) -> list[tuple[int, int | None]]:
+        """The width of each loop, and the positions that it takes if those are known."""
+        if not vectors:
+            return [(0, count)]
+        lanes, parts = costs.lanes_of(roots, self._vector_bytes), nodes.walk(roots)
+        if not any(x.kind == "fold" for x in parts):
+            vectors = min(
+                vectors, max(int(_WORK_OF_A_STEP / (sum(map(costs.cycles_of, parts)) + 1)), 1)
+            )
+            vectors = 1 << (vectors.bit_length() - 1)
+        if count is None:
+            return [(n * lanes, None) for n in ({4: (4, 1)}.get(vectors) or (vectors,))] + [
+                (0, None)
+            ]
+        main, rest = count - count % (vectors * lanes), count % (vectors * lanes)
+        return [
+            (width * (width > 1), size)
+            for width, size in ((vectors * lanes, main), (rest, rest))
+            if size
+        ]
+
+    def _hoist(self, roots: Sequence[Node], along: Node) -> None:
+        """Evaluate now what the loop does not change, unless a guard protects it."""
+        pending, seen = list(roots), set(roots)
+        while pending:
+            x = pending.pop()
+            if along not in x.axes and all(y in self.known for y in x.axes):
+                if x.buffers and x.buffers.isdisjoint(self.unsafe) and x.kind != "const":
+                    self.of(x)
+                    continue
+            args = x.args[:1] if x.kind == "guard" else () if x.kind == "fold" else x.args
+            pending += (new := [y for y in args if y not in seen])
+            seen.update(new)
+
+
+def _stored(dtype: DType) -> str:
+    return "i8" if dtype == BOOL else element_type(dtype)

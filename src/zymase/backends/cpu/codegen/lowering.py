@@ -1,0 +1,493 @@
+"""Turns a function of supported ops into statements."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from zymase import hlo
+from zymase.analysis.intervals import assume_range, range_of
+from zymase.analysis.loops import LoopAnalysis
+from zymase.backends.cpu.codegen import costs, nodes, products, reductions, tensors
+from zymase.backends.cpu.codegen.dependence import independent_steps, may_clash
+from zymase.backends.cpu.codegen.nodes import Node, const
+from zymase.backends.cpu.codegen.regions import BARRIERS, MOVES, written_into
+from zymase.backends.cpu.codegen.scope import Scope, has_spans
+from zymase.backends.cpu.codegen.statements import Assign, Block, Branch, Buffer, Check, Loop, Store
+from zymase.backends.cpu.codegen.tensors import Tensor, axes_of, flat
+from zymase.backends.cpu.costs import may_be_long
+from zymase.hlo import BOOL, INDEX, Op, Value
+from zymase.hlo.abi import Processor
+from zymase.hlo.composites.cumulative import CUMULATIVE
+
+_LARGEST_EXPRESSION = 160
+_MOST_LAZY_PARTS = 3
+
+
+class Lowered(NamedTuple):
+    statements: Block
+    sites: list[Op]
+    """Its checks, in the order of their numbers."""
+    placed: list[tuple[Buffer, int]]
+    """For each result, the buffer that holds it in the end, and its slot."""
+
+
+def lower(
+    function: hlo.Function,
+    processor: Processor,
+    aliases: Mapping[int, int],
+    preserved: Sequence[int],
+) -> Lowered:
+    """The table of addresses has the arguments, and then the results.
+
+    `aliases` gives the result that has an argument's memory. If the kernel fails, the `preserved`
+    arguments keep their values.
+    """
+    body, scope, lowering = function.body, Scope(processor), _Lowering()
+    homes, inputs = [], []
+    for slot, arg in enumerate(body.args):
+        homes.append(buffer := scope.buffer(arg.size, arg.dtype))
+        buffer.slot = slot
+        x = Tensor.of(buffer, arg.shape)
+        inputs.append(x if arg.size > 1 else Tensor(arg.shape, scope.scalar(x.node)))
+    scope.writable = {homes[i] for i in aliases if i not in preserved}
+    risky = [op for op in body.ops if op.has_effect or may_be_long(op)]
+    lowering.thawed = risky[-1] if risky else None, {homes[i] for i in aliases}
+    results = lowering.block(scope, body, inputs)
+    moves, placed, arg_of = {}, [], {result: homes[arg] for arg, result in aliases.items()}
+    taken = {*homes}
+    for number, x in enumerate(results):
+        slot = len(homes) + number
+        if number in arg_of:
+            moves[buffer := arg_of[number]] = x
+        elif not (buffer := x.whole) or buffer in taken or buffer.contents is not None:  # type: ignore[assignment]
+            moves[buffer := scope.buffer(x.size, x.node.dtype)] = x
+        taken.add(buffer)
+        placed.append((buffer, slot))
+    scope.move([*moves], [*moves.values()], may_swap=False)
+    return Lowered(scope.statements, lowering.sites, placed)
+
+
+class _Lowering:
+    def __init__(self) -> None:
+        self.sites: list[Op] = []
+        self.thawed: tuple[Op | None, set[Buffer]] = None, set()
+        """The last op that may fail, and the buffers that may be written from then on."""
+
+    def block(self, scope: Scope, block: hlo.Block, inputs: Sequence[Tensor]) -> list[Tensor]:
+        uses, scalars = Counter(block.uses), {}
+        for value, x in zip(block.inputs, inputs, strict=True):
+            if uses[value]:
+                (scope.live if value.size > 1 else scalars)[value] = x
+        if scope.parent is None and self.thawed[0] is None:
+            scope.writable |= self.thawed[1]
+        for op in block.ops:
+            uses.subtract(op.inputs)
+            scope.dying, scope.line = {x for x in op.inputs if not uses[x]}, op.line or scope.line
+            nodes.set_line(scope.line)
+            scope.live.update(own := {x: scalars[x] for x in op.inputs if x.size == 1})
+            results = self._op(scope, op)
+            for value in {*own, *scope.dying}:
+                del scope.live[value]
+            scope.dying = ()
+            scope.live.update(
+                {y: x for y, x in zip(op.results, results, strict=True) if uses[y] and y.size > 1}
+            )
+            for value, x in zip(op.results, results, strict=True):
+                if uses[value] and value.size == 1:
+                    scalars[value] = Tensor(value.shape, scope.scalar(x.node, range_of(value)))
+                elif (
+                    uses[value]
+                    and x.node.bulk > _LARGEST_EXPRESSION
+                    and len(nodes.walk([x.node])) > _LARGEST_EXPRESSION
+                ):
+                    scope.materialised(value)
+            if op is self.thawed[0]:
+                scope.writable |= self.thawed[1]
+        return [scope.live[x] if x.size > 1 else scalars[x] for x in block.results]
+
+    def _op(self, scope: Scope, op: Op) -> Sequence[Tensor]:
+        if op.kind == "while":
+            return self._loop(scope, op)
+        if op.kind in hlo.BRANCHES:
+            return self._branch(scope, op)
+        if op.kind == hlo.CHECK:
+            return self._check(scope, op)
+        if op.kind in BARRIERS:
+            return [scope.live[x] for x in op.operands]
+        return [_array_op(scope, op)]
+
+    def _check(self, scope: Scope, op: Op) -> list[Tensor]:
+        self.sites.append(op)
+        failed, number = scope.live[op.operands[0]], len(self.sites)
+        if failed.size == 1:
+            details = [scope.live[x].node for x in op.operands[1:]]
+            scope.add(Check(_with_quick_pass(op, failed.node, details), number, details))
+            return []
+        shape, over = failed.shape, range(len(failed.shape))
+        has_failed = scope.scalar(reductions.reduced(scope, "or", failed, over).node)
+        inner = Scope(scope.processor, scope)
+        places = Tensor(shape, nodes.select(failed.node, failed.place, failed.size - 1))
+        first, details = const(0), [scope.live[x] for x in op.operands[1:]]
+        if any(x.node.axes for x in details):
+            first = inner.scalar(
+                reductions.reduced(inner, "minimum", places, over).node, (0, failed.size - 1)
+            )
+        index = [
+            nodes.apply("remainder", first / math.prod(shape[i + 1 :]), n)
+            for i, n in enumerate(shape)
+        ]
+        inner.add(Check(has_failed, number, [x.at(index) for x in details]))
+        scope.add(Branch(nodes.convert(has_failed, np.int32), [[], inner.statements]))
+        return []
+
+    def _captured(self, scope: Scope, op: Op) -> list[Value]:
+        """The outer values that its regions read. A loop should not compute them at every step."""
+        captures = list(op.inputs[len(op.operands) :])
+        for value in captures:
+            if value.size > 1 and costs.is_costly(scope.live[value].node):
+                scope.materialised(value)
+        return captures
+
+    def _branch(self, scope: Scope, op: Op) -> list[Tensor]:
+        chosen = nodes.convert(scope.live[op.operands[0]].node, np.int32)
+        captures, homes = self._captured(scope, op), list[Buffer | Node]()
+        given: dict[Value, Tensor] = {}
+        for index, y in enumerate(op.results):
+            roots = [written_into(side.results[index]) for side in op.regions]
+            root = next(
+                (x for x in roots if x in captures and x in scope.dying and x not in given), None
+            )
+            if y.size == 1:
+                homes.append(scope.register(y.dtype))
+            elif root is None or root.size != y.size:
+                homes.append(scope.buffer(y.size, y.dtype))
+            else:
+                homes.append(buffer := scope.claim(root, [x for x in captures if x is not root]))
+                given[root] = Tensor.of(buffer, root.shape)
+                scope.writable.discard(buffer)
+        sides = []
+        for side in op.regions:
+            inner = Scope(scope.processor, scope)
+            inner.own(x for x in homes if isinstance(x, Buffer))
+            inputs = [given.get(x) or scope.live[x] for x in side.captures]
+            _finish(inner, homes, self.block(inner, side, inputs))
+            sides.append(inner.statements)
+        scope.add(Branch(chosen, sides[::-1] if op.kind == "if" else sides))
+        scope.own(x for x in homes if isinstance(x, Buffer))
+        return [*map(_held_in, homes, op.results)]
+
+    def _loop(self, scope: Scope, op: Op) -> list[Tensor]:
+        (condition, body), analysis = op.regions, LoopAnalysis(op.operands, *op.regions)
+        carried = [i for i, is_variant in enumerate(analysis.variant) if is_variant]
+        fixed = self._captured(scope, op) + [
+            x for i, x in enumerate(op.operands) if i not in carried
+        ]
+        head, step = Scope(scope.processor, scope), Scope(scope.processor, scope, repeats=True)
+        homes, starts, state = list[Buffer | Node](), {}, {}
+        for i in carried:
+            x = op.operands[i]
+            if x.size == 1:
+                bounds = _counter_range(analysis, i)
+                assume_range(body.args[i], analysis.range_inside(i))
+                homes.append(register := step.register(x.dtype, bounds))
+                starts[register] = scope.live[x].node
+            elif _is_overwritten(op, analysis, i):
+                homes.append(scope.buffer(x.size, x.dtype))
+            else:
+                others = [op.operands[j] for j in carried if j > i]
+                homes.append(buffer := scope.claim(x, fixed + others))
+                scope.writable.discard(buffer)
+            state[i] = _held_in(homes[-1], x)
+        scope.add(Assign([*starts], [*starts.values()]))
+        buffers = [x for x in homes if isinstance(x, Buffer)]
+        step.own(buffers)
+        head.own(buffers)
+        head.writable.clear()
+        carries = [state.get(i) or scope.live[x] for i, x in enumerate(op.operands)]
+        (goes_on,) = self.block(
+            head, condition, carries + [scope.live[x] for x in condition.captures]
+        )
+        results = self.block(step, body, carries + [scope.live[x] for x in body.captures])
+        _finish(step, homes, [results[i] for i in carried])
+        steps = math.inf if analysis.bound is None else analysis.bound
+        is_counted = analysis.bound is not None or not analysis.may_stop_early
+        loop = Loop(
+            head.statements,
+            goes_on.node,
+            step.statements,
+            steps,
+            is_counted,
+            may_be_long(op),
+            buffers,
+        )
+        loop.independent = independent_steps(loop, step.made - {*buffers})
+        scope.add(loop)
+        scope.own(buffers)
+        return carries
+
+
+def _held_in(home: Buffer | Node, value: Value) -> Tensor:
+    return Tensor.of(home, value.shape) if isinstance(home, Buffer) else Tensor(value.shape, home)
+
+
+def _finish(scope: Scope, homes: Sequence[Buffer | Node], results: Sequence[Tensor]) -> None:
+    pairs = [*zip(homes, results, strict=True)]
+    arrays = {home: x for home, x in pairs if isinstance(home, Buffer)}
+    scope.move([*arrays], [*arrays.values()], may_swap=True)
+    if scalars := {home: x.node for home, x in pairs if isinstance(home, Node)}:
+        scope.add(Assign([*scalars], [*scalars.values()]))
+
+
+def _counter_range(loop: LoopAnalysis, index: int) -> tuple[int, int] | None:
+    """With the value that ends the loop."""
+    if index not in loop.strides or (inside := loop.range_inside(index)) is None:
+        return None
+    return inside.low + min(loop.strides[index], 0), inside.high + max(loop.strides[index], 0)
+
+
+def _is_overwritten(op: Op, loop: LoopAnalysis, index: int) -> bool:
+    """Whether the loop writes each row of a carry and reads none, as it does with a tape."""
+    condition, body = op.regions
+    carry, write = body.args[index], body.results[index].made_by("dynamic_update_slice")
+    if (
+        write is None
+        or write.operands[0] is not carry
+        or body.uses[carry] > 1
+        or body.uses[write.result] > 1
+    ):
+        return False
+    row, counter = write.operands[1:3]
+    place = body.args.index(counter) if counter in body.args else -1
+    counts = loop.strides.get(place) == 1 and op.operands[place].splat == 0
+    is_whole = row.shape == (1, *carry.shape[1:]) and loop.exact_count == carry.shape[0]
+    return counts and is_whole and condition.args[index] not in condition.uses
+
+
+def _with_quick_pass(op: Op, failed: Node, details: Sequence[Node]) -> Node:
+    """For the check of an index, one unsigned comparison that passes most."""
+    if len(details) != 2 or details[0].dtype != INDEX or details[1].kind != "const":
+        return failed
+    pending, length = [op.operands[0]], details[1].data
+    for test in pending:  # It grows meanwhile.
+        if both := test.made_by("or"):
+            pending += both.operands
+            continue
+        comparison = test.made_by("compare")
+        if (
+            not comparison
+            or comparison.operands[0] is not op.operands[1]
+            or (limit := comparison.operands[1].splat) is None
+        ):
+            return failed
+        if not {"LT": limit <= 0, "GE": limit >= length}.get(
+            comparison.attrs["comparison_direction"]
+        ):
+            return failed
+    return nodes.make(
+        "unless_inside", BOOL, (details[0], const(False, BOOL), failed), int(length) - 1
+    )
+
+
+def _array_op(scope: Scope, op: Op) -> Tensor:
+    kind, shape = op.kind, op.result.shape
+    if kind == "constant":
+        if (number := op.result.splat) is not None:
+            return Tensor(shape, const(number, op.result.dtype))
+        return _constant(scope, op.attrs["value"])
+    if kind == "iota":
+        return Tensor(
+            shape, nodes.convert(axes_of(shape)[op.attrs["iota_dimension"]], op.result.dtype)
+        )
+    if kind in hlo.ELEMENTWISE or kind == "bitcast_convert":
+        node = tensors.elementwise(op, [scope.live[x].node for x in op.operands])
+        return Tensor(shape, _with_quick_index(scope, op, node) if node.kind == "clamp" else node)
+    if kind in ("dynamic_update_slice", "scatter"):
+        return _write(scope, op)
+    for value in op.operands:
+        _prepare(scope, op, value)
+    x, *rest = xs = [scope.live[value] for value in op.operands]
+    combiner = str(hlo.combiner_of(op.regions[0])) if op.regions else ""
+    match kind:
+        case "reshape":
+            return x.reshaped(shape) or Tensor.of(
+                scope.materialised(op.operands[0]).node.data, shape
+            )
+        case "pad":
+            return reductions.spread(
+                scope, x, rest[0].node, *(op.attrs[key] for key in hlo.PAD_KEYS)
+            )
+        case "concatenate":
+            return _concatenated(scope, xs, op.attrs["dimension"], shape)
+        case "reduce":
+            found = reductions.reduced(scope, combiner, x, op.attrs["dimensions"])
+            return _started(combiner, rest[0].node, found) if x.size > found.size else found
+        case "reduce_window":
+            return _started(
+                combiner, rest[0].node, reductions.in_windows(scope, combiner, op, x, rest[0].node)
+            )
+        case "select_and_scatter":
+            return reductions.scattered_to_extremes(scope, op, x, rest[0], rest[1].node)
+        case "dot_general":
+            return products.dot(scope, op, xs)
+        case "convolution":
+            return products.convolution(scope, op, *xs)
+    if kind == CUMULATIVE:
+        return reductions.running(
+            scope, op.params["combiner"], x, op.params["axis"], op.params["reverse"]
+        )
+    return tensors.moved(op, xs)
+
+
+def _constant(scope: Scope, contents: hlo.Array) -> Tensor:
+    """A triangle of bools becomes a comparison, so that loops can skip the other side."""
+    if contents.dtype == BOOL and contents.ndim == 2 and min(contents.shape) > 1:
+        row, column = axes_of(contents.shape)
+        for is_lower, mask in (True, contents), (False, ~contents):
+            offset = int(mask[0].sum()) - 1 if mask[0, 0] else -int(np.argmax(mask[:, 0]))
+            if np.array_equal(mask, np.tri(*mask.shape, offset, bool)):
+                test = nodes.nonnegative(row + offset - column)
+                return Tensor(contents.shape, test if is_lower else nodes.apply("not", test))
+    return Tensor.of(scope.constant(contents), contents.shape)
+
+
+def _started(combiner: str, start: Node, x: Tensor) -> Tensor:
+    is_needless = start is reductions.identity(combiner, start.dtype)
+    if is_needless and (combiner != "add" or x.node.kind == "fold"):
+        return x
+    return Tensor(x.shape, nodes.apply(combiner, start, x.node))
+
+
+def _with_quick_index(scope: Scope, op: Op, clamped: Node) -> Node:
+    """A negative index wraps round and is then clamped. One test shows that it needs neither."""
+    wrap = op.operands[1].made_by("select")
+    test = wrap and wrap.operands[0].made_by("compare")
+    if not (wrap and test) or clamped.axes or clamped.data[0] or test.operands[1].splat != 0:
+        return clamped
+    is_wrap = test.attrs["comparison_direction"] == "LT" and test.operands[0] is wrap.operands[2]
+    made = next(
+        (
+            x
+            for x in scope.statements[-3:]
+            if isinstance(x, Assign) and clamped.args[0] in x.registers
+        ),
+        None,
+    )
+    if not is_wrap or made is None or made.values[0].kind != "select":
+        return clamped
+    index = made.values[0].args[2]
+    quick = nodes.make("unless_inside", INDEX, (index, index, clamped), clamped.data[1])
+    return scope.scalar(quick, clamped.data)
+
+
+def _prepare(scope: Scope, op: Op, value: Value) -> None:
+    """Compute now what the op would otherwise compute again and again."""
+    node = scope.live[value].node
+    if value.size == 1 or node.kind == "load" and not node.args[0].buffers:  # noqa: RUF021
+        return
+    reads = float(op.result.size)
+    if op.kind == "dot_general":
+        reads *= math.prod(op.operands[0].shape[i] for i in op.attrs["dot_dimension_numbers"][2])
+    elif op.kind in ("reduce_window", "select_and_scatter"):
+        reads = math.prod(op.attrs["window_dimensions"]) * min(
+            op.result.size, op.operands[-2].size if op.kind != "reduce_window" else op.result.size
+        )
+    elif op.kind in ("pad", "concatenate", "convolution"):
+        reads = value.size
+    if reads >= 2 * value.size and node.buffers and costs.is_costly(node) and not has_spans([node]):
+        scope.materialised(value)
+    elif op.kind not in MOVES or reads * 8 > value.size:
+        scope.settled(value)
+
+
+def _concatenated(scope: Scope, parts: Sequence[Tensor], along: int, shape: hlo.Shape) -> Tensor:
+    zeros, lengths = (0,) * len(shape), [x.shape[along] for x in parts]
+    starts = [hlo.resized(zeros, along, sum(lengths[:i])) for i in range(len(parts))]
+    if (
+        len(parts) <= _MOST_LAZY_PARTS
+        and math.prod(shape) > 64
+        and all(x.node.bulk < 30 for x in parts)
+    ):
+        axes, node = axes_of(shape), None
+        for x, start in zip(parts, starts, strict=True):
+            own = x.at([axis - first for axis, first in zip(axes, start, strict=True)])
+            node = (
+                own
+                if node is None
+                else nodes.guard([nodes.nonnegative(axes[along] - start[along])], own, node)
+            )
+        assert node is not None
+        return Tensor(shape, node)
+    buffer = scope.buffer(math.prod(shape), parts[0].node.dtype)
+    for x, start in zip(parts, starts, strict=True):
+        place = flat(
+            [axis + first for axis, first in zip(axes_of(x.shape), start, strict=True)], shape
+        )
+        scope.write(x.shape, [Store(buffer, place, x.node, const(True, BOOL))])
+    return Tensor.of(buffer, shape)
+
+
+def _write(scope: Scope, op: Op) -> Tensor:
+    target, *rest = op.operands
+    shape, is_scatter = target.shape, op.kind == "scatter"
+    if is_scatter:
+        buffer = (
+            scope.claim(target) if target.size > 1 else scope.copied(scope.live[target]).node.data
+        )
+        for value in rest:
+            if buffer in scope.live[value].node.buffers:
+                scope.copied(scope.live[value])
+        _scatter(scope, op, buffer, scope.live[rest[0]], scope.settled(rest[1]))
+        return Tensor.of(buffer, shape)
+    update, old = rest[0], scope.live[target]
+    ends = zip(rest[1:], shape, update.shape, strict=True)
+    starts = [scope.scalar(tensors.start_index(scope.live[i].node, n - k)) for i, n, k in ends]
+    if update.size == target.size:
+        return scope.live[update]
+    is_at_hand = old.whole in scope.writable and target in scope.dying
+    is_fixed = all(start.kind == "const" for start in starts)
+    if not is_at_hand and is_fixed and 2 * update.size >= target.size > 64 and old.node.bulk < 12:
+        return scope.settled(update).padded(scope.live[target], shape, starts)
+    buffer = scope.claim(target)
+    place = flat(
+        [axis + start for axis, start in zip(axes_of(update.shape), starts, strict=True)], shape
+    )
+    if may_clash(buffer, place, [scope.live[update].node]):
+        scope.copied(scope.live[update])
+    scope.store(buffer, place, scope.live[update])
+    return Tensor.of(buffer, shape)
+
+
+def _scatter(scope: Scope, op: Op, buffer: Buffer, indices: Tensor, updates: Tensor) -> None:
+    dims, shape, body = op.attrs["scatter_dimension_numbers"], op.result.shape, op.regions[0]
+    starts, offsets = tensors.indexed_places(indices, dims, updates.shape, shape, None)
+    inside, index = [const(True, BOOL)], []
+    for start, offset, length in zip(starts, offsets, shape, strict=True):
+        if start.dtype == np.uint64:
+            start = nodes.apply("minimum", start, length)
+        start = nodes.convert(start, INDEX)
+        index.append(start + offset)
+        # As in XLA, a window that sticks out is left out whole.
+        inside += [
+            nodes.compare("GE", start, 0),
+            nodes.compare("LE", start, length - 1 - offset.high),
+        ]
+    place, combiner = flat(index, shape), hlo.combiner_of(body)
+    value = (
+        nodes.apply(combiner, nodes.load(buffer, place), updates.node) if combiner else updates.node
+    )
+    own = {axis for offset in offsets for axis in offset.axes}
+    axes = [x for x in axes_of(updates.shape) if x.axes]
+    serial = [x for x in axes if x not in own]
+    overlaps = any(
+        start.axes and offset.axes for start, offset in zip(starts, offsets, strict=True)
+    )
+    serial = axes if overlaps else serial
+    scope.write(
+        updates.shape, [Store(buffer, place, value, functools.reduce(Node.__and__, inside))], serial
+    )

@@ -1,0 +1,107 @@
+"""Gives each temporary buffer a place: on the stack if it is tiny, or else in the kernel's scratch."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+from typing import NamedTuple
+
+from zymase.backends.cpu.codegen.lowering import Lowered
+from zymase.backends.cpu.codegen.statements import Block, Buffer, Loop, Swap, everything_in
+from zymase.hlo.abi import ALIGNMENT
+
+_TINY, _STACK = 256, 1 << 15
+"""Bytes: of a buffer that LLVM may keep in registers, and of all those."""
+
+
+class Layout(NamedTuple):
+    offsets: dict[Buffer, int]
+    scratch: int
+    on_stack: set[Buffer]
+    private: dict[Loop, set[Buffer]]
+    """For a loop that threads share, the buffers of which each has its own."""
+    swapped: set[Buffer]
+    copies: list[tuple[Buffer, int]]
+    """In this order, the results that may not be in their slot when the kernel ends."""
+
+
+def spacing(buffer: Buffer) -> int:
+    return -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
+
+
+def plan(lowered: Lowered, parallel: set[Loop], threads: int) -> Layout:
+    lives: dict[Buffer, list[int]] = {}
+    loops: dict[Loop, tuple[int, int]] = {}
+    _measure(lowered.statements, itertools.count(), lives, loops)
+    groups = {buffer: [buffer] for buffer in (*lives, *(b for b, _ in lowered.placed))}
+    for swap in everything_in(lowered.statements):
+        if isinstance(swap, Swap) and groups[swap.pair[0]] is not groups[swap.pair[1]]:
+            both = groups[swap.pair[0]] + groups[swap.pair[1]]
+            groups.update(dict.fromkeys(both, both))
+    copies = []
+    for buffer, slot in lowered.placed:
+        lives.setdefault(buffer, [0, 0])[1] = 2**62
+        if all(other.slot is None for other in groups[buffer]):
+            buffer.slot = slot
+        if len(groups[buffer]) > 1 or buffer.slot is None:
+            copies.append((buffer, slot))
+    copies.sort(key=lambda pair: pair[0].slot is not None)
+    spans = {
+        b: (min(lives[x][0] for x in group), max(lives[x][1] for x in group))
+        for b, group in groups.items()
+    }
+    private = {
+        loop: {
+            b
+            for b, (first, last) in spans.items()
+            if loops[loop][0] < first and last < loops[loop][1]
+        }
+        for loop in parallel
+    }
+    own = [b for b in groups if b.slot is None and b.contents is None]
+    tiny = [b for b in own if b.nbytes <= _TINY and len(groups[b]) == 1][: _STACK // _TINY]
+    sizes = {b: spacing(b) for b in own if b not in tiny}
+    for loop, buffers in private.items():
+        for buffer in buffers & sizes.keys():
+            sizes[buffer], spans[buffer] = sizes[buffer] * threads, loops[loop]
+    offsets = _packed(sizes, spans)
+    scratch = max((offsets[b] + size for b, size in sizes.items()), default=0)
+    swapped = {b for b, group in groups.items() if len(group) > 1}
+    return Layout(offsets, scratch, {*tiny}, private, swapped, copies)
+
+
+def _measure(
+    block: Block,
+    clock: itertools.count[int],
+    lives: dict[Buffer, list[int]],
+    loops: dict[Loop, tuple[int, int]],
+) -> set[Buffer]:
+    """Notes the first and the last use of each buffer. Returns those that the block uses."""
+    used: set[Buffer] = set()
+    for statement in block:
+        start, own = next(clock), statement.buffers()
+        for buffer in sorted(own, key=hash):
+            lives.setdefault(buffer, [start, start])[1] = start
+        for inner in statement.blocks():
+            own |= _measure(inner, clock, lives, loops)
+        if isinstance(statement, Loop):
+            loops[statement] = start, (end := next(clock))
+            for buffer in own:
+                if lives[buffer][0] <= start or buffer in statement.carries:
+                    lives[buffer] = [min(lives[buffer][0], start), end]
+        used |= own
+    return used
+
+
+def _packed(sizes: dict[Buffer, int], spans: dict[Buffer, tuple[int, int]]) -> dict[Buffer, int]:
+    """In the order of their first use, each goes into the tightest gap."""
+    offsets: dict[Buffer, int] = {}
+    busy: list[tuple[int, int, int]] = []
+    for buffer in sorted(sizes, key=lambda b: (spans[b][0], b.number)):
+        (first, last), size = spans[buffer], sizes[buffer]
+        busy = [each for each in busy if each[2] >= first]
+        ends = [0, *(end for _, end, _ in busy)]
+        gaps = [(start - end, end) for end, (start, _, _) in zip(ends, busy, strict=False)]
+        _, offsets[buffer] = min((gap for gap in gaps if gap[0] >= size), default=(0, ends[-1]))
+        bisect.insort(busy, (offsets[buffer], offsets[buffer] + size, last))
+    return offsets

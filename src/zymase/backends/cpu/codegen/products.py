@@ -1,0 +1,353 @@
+"""Matrix products and convolutions, as one kind of contraction.
+
+Each becomes `a[g, m, k] * b[g, k, n]`, summed over `k`, where each letter stands for any number of
+axes. The elements of `a` are read one by one through tables of offsets, so the windows of a
+convolution need no copy. Those of `b` are read as vectors along `n`, and are first packed into
+panels unless they lie well already. A product with a vector, or a tiny one, is a plain reduction.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from zymase import hlo
+from zymase.backends.cpu.codegen import costs, nodes
+from zymase.backends.cpu.codegen.nodes import Node, const, nonnegative
+from zymase.backends.cpu.codegen.reductions import reduced, spread
+from zymase.backends.cpu.codegen.scope import Scope
+from zymase.backends.cpu.codegen.statements import Product, Tile
+from zymase.backends.cpu.codegen.tensors import Tensor, axes_of, flat
+from zymase.hlo import Array, Op, Shape
+from zymase.hlo.abi import Processor
+
+TILE = "zymase.tile"
+"""The attribute by which autotuning names a product's tile."""
+_TINY = 2048
+"""Multiplications."""
+_FAR_BYTES = 1024
+"""Rows that lie further apart compete for the same few sets of the cache."""
+_PANEL = 16
+
+
+def tiles(processor: Processor) -> list[Tile]:
+    """Each fills the registers. x86 has too few general ones for the addresses of more rows."""
+    shapes = (
+        [(6, 2), (4, 3), (8, 1)] if processor.registers < 32 else [(6, 4), (8, 3), (8, 2), (8, 1)]
+    )
+    return [Tile(*shape) for shape in shapes]
+
+
+class _Factor(NamedTuple):
+    """An operand, whose axes are the batch axes, its own, and the summed ones."""
+
+    x: Tensor
+    batch: int
+    summed: int
+
+    @property
+    def own(self) -> Shape:
+        return self.x.shape[self.batch : len(self.x.shape) - self.summed]
+
+    def strides(self) -> list[int]:
+        """Of a view."""
+        return [
+            nodes.stride(self.x.node.args[0], y) or 0 if y.axes else 0
+            for y in axes_of(self.x.shape)
+        ]
+
+
+def is_tiled(op: Op, rows: int, columns: int, depth: int) -> bool:
+    is_float = op.result.dtype.kind == "f"
+    return is_float and min(rows, columns) > 1 and depth > 2 and rows * columns * depth > _TINY
+
+
+def _contracted(scope: Scope, op: Op, a: _Factor, b: _Factor) -> Tensor:
+    """Its axes are the batch axes, then those of `a`, then those of `b`."""
+    batch, summed = a.x.shape[: a.batch], a.x.shape[len(a.x.shape) - a.summed :]
+    rank, kept = len(batch), len(batch) + len(a.own) + len(b.own)
+    rows, columns, depth = map(math.prod, (a.own, b.own, summed))
+    if not is_tiled(op, rows, columns, depth):
+        axes = axes_of(shape := (*batch, *a.own, *b.own, *summed))
+        left = a.x.at([*axes[: rank + len(a.own)], *axes[kept:]])
+        right = b.x.at([*axes[:rank], *axes[rank + len(a.own) :]])
+        term = nodes.apply("product" if left.dtype.kind == "f" else "multiply", left, right)
+        return reduced(scope, "add", Tensor(shape, term), range(kept, len(shape)))
+    options = [
+        (_cycles(scope, *pair, tile), tile, pair)
+        for pair in ((a, b), (b, a))
+        for tile in tiles(scope.processor)
+    ]
+    options = [x for x in options if x[1] == op.attrs.get(TILE)] or options
+    # A transposed result is read less well by what follows.
+    _, tile, pair = min(options, key=lambda x: x[0] + (x[2][0] is b) * rows * columns * 0.7)
+    found = _tiled(scope, *pair, tile)
+    middle = rank + len(b.own)
+    return (
+        found
+        if pair[0] is a
+        else found.transposed([*range(rank), *range(middle, kept), *range(rank, middle)])
+    )
+
+
+def _lanes(scope: Scope, x: _Factor) -> int:
+    return scope.processor.vector_bytes // x.x.node.dtype.itemsize
+
+
+def _is_in_rows(b: _Factor) -> bool:
+    """Whether its columns lie next to each other."""
+    last = next((y for y in axes_of(b.x.shape)[: b.batch + len(b.own)][::-1] if y.axes), None)
+    loads = [x.args[0] for x in nodes.walk([b.x.node]) if x.kind == "load"]
+    return last is None or all(nodes.stride(index, last) in (0, 1) for index in loads)
+
+
+def _cycles(scope: Scope, a: _Factor, b: _Factor, tile: Tile) -> float:
+    rows, columns, lanes = math.prod(a.own), math.prod(b.own), _lanes(scope, b)
+    depth = math.prod(a.x.shape[len(a.x.shape) - a.summed :])
+    count = -(-rows // tile.rows) * -(-columns // (tile.vectors * lanes))
+    step = max(tile.rows * tile.vectors, tile.rows + tile.vectors + 1.5) / 2 + 0.05 * tile.vectors
+    packing = columns * (1.5 / lanes if _is_in_rows(b) else 1.2) / (8 if scope.is_in_loop else 1)
+    return depth * (count * step + packing + (0 if a.x.is_view else a.x.size / depth / lanes))
+
+
+def _offsets(shape: Sequence[int], strides: Sequence[int]) -> Array:
+    grid = np.indices(shape, np.int64, sparse=True)
+    total = sum((x * step for x, step in zip(grid, strides, strict=True)), np.zeros((), np.int64))
+    return np.broadcast_to(total, shape).ravel()
+
+
+def _first(x: Tensor) -> Node:
+    """The load of its first element."""
+    index = nodes.substitute(x.node.args, dict.fromkeys(x.node.axes, const(0)))[0]
+    return nodes.make("load", x.node.dtype, (index,), x.node.data)
+
+
+def _in_memory(scope: Scope, x: Tensor) -> Tensor:
+    """As a view, in the order of the memory that it reads."""
+    if x.is_view:
+        return x
+    axes = axes_of(x.shape)
+    order = [axes.index(y) for y in costs.by_stride([x.node], (), [y for y in axes if y.axes])]
+    order += hlo.other_axes(len(axes), order)
+    return scope.kept(x.transposed(order)).transposed(hlo.inverse_permutation(order))
+
+
+def _tiled(scope: Scope, a: _Factor, b: _Factor, tile: Tile) -> Tensor:
+    rank, count, dtype = a.batch, a.summed, a.x.node.dtype
+    width, columns = tile.vectors * _lanes(scope, b), math.prod(b.own)
+    a = a._replace(x=_in_memory(scope, a.x))
+    summed = range(len(a.x.shape) - count, len(a.x.shape))
+    guide = b.strides()[-count:] if b.x.is_view else [0] * count
+    k_order = sorted(range(count), key=lambda i: (-abs(guide[i]), -abs(a.strides()[summed[i]])))
+    m_order = sorted(range(len(a.own)), key=lambda i: -abs(a.strides()[rank + i]))
+    a = a._replace(
+        x=a.x.transposed(
+            [*range(rank), *(rank + i for i in m_order), *(summed[i] for i in k_order)]
+        )
+    )
+    first_k = rank + len(b.own)
+    right = b.x.transposed([*range(rank), *(first_k + i for i in k_order), *range(rank, first_k)])
+    batch, rows = a.x.shape[:rank], math.prod(a.own)
+    shape = (*right.shape[: rank + count], columns)
+    right = right.reshaped(shape) or scope.kept(right).reshaped(shape) or right
+    panels, padded_rows = -(-columns // width), -(-rows // tile.rows) * tile.rows
+    start, tables = _rows_of(scope, a, panels)
+    tables[1] = np.pad(tables[1], (0, padded_rows - rows), "edge")
+    parts = _parts(scope, math.prod(batch) * padded_rows * panels * width, len(tables[2]))
+    full = (parts, *batch, padded_rows, panels * width)
+    c = scope.buffer(math.prod(full), dtype)
+    constants = [scope.constant(table) for table in tables]
+    for first, part, strides, b_batch in _panels_of(scope, right, rank, width, rows):
+        own = [*constants, scope.constant(b_batch)]
+        target = nodes.make("load", dtype, (const(first * width),), c)
+        scope.add(
+            Product(start, part.node, target, own, tile, part.shape[0], strides, full[-1], parts)
+        )
+    axes = axes_of(shape := (parts, *batch, *a.own, *b.own))
+    own_rows, own_columns = axes[1 + rank : 1 + rank + len(a.own)], axes[1 + rank + len(a.own) :]
+    index = [*axes[: 1 + rank], flat(own_rows, a.own), flat(own_columns, b.own)]
+    found = reduced(scope, "add", Tensor(shape, Tensor.of(c, full).at(index)), [0])
+    back = [rank + i for i in hlo.inverse_permutation(m_order)]
+    return found.transposed([*range(rank), *back, *range(rank + len(back), len(found.shape))])
+
+
+def _parts(scope: Scope, results: int, depth: int) -> int:
+    """Into how many parts to cut a sum that is too long for its few results to occupy the cores."""
+    cores = scope.processor.cores
+    is_deep = depth >= 2048 and results <= 4 * depth and results * depth > 2**21
+    return min(2 * cores, depth // 512) if is_deep and cores > 1 else 1
+
+
+def _rows_of(scope: Scope, a: _Factor, panels: int) -> tuple[Node, list[Array]]:
+    """Its first element, and the offsets by batch, row and step of the sum."""
+    shape, strides, cut = a.x.shape, a.strides(), len(a.x.shape) - a.summed
+    tables = [
+        _offsets(shape[i:j], strides[i:j]) for i, j in ((0, a.batch), (a.batch, cut), (cut, None))
+    ]
+    groups, rows, depth = map(len, tables)
+    gap = abs(tables[2][1] - tables[2][0]) * a.x.node.dtype.itemsize
+    merged = a.x.reshaped((*shape[: a.batch], rows, *shape[cut:]))
+    if gap < _FAR_BYTES or panels < 4 or depth < 32 or merged is None:
+        return _first(a.x), tables
+    count = -(-rows // _PANEL)
+    packed = _packed(
+        scope,
+        merged.transposed([*range(a.batch), *range(a.batch + 1, len(merged.shape)), a.batch]),
+        a.batch,
+        _PANEL,
+        0,
+        count,
+    )
+    panel, lane = np.divmod(np.arange(rows), _PANEL)
+    offsets = np.arange(groups) * count * depth, panel * depth, np.arange(depth)
+    return _first(packed), [offsets[0] * _PANEL, offsets[1] * _PANEL + lane, offsets[2] * _PANEL]
+
+
+def _packed(scope: Scope, x: Tensor, rank: int, width: int, first: int, count: int) -> Tensor:
+    """Some panels of the last axis, each with all of its rows together. Zeros fill the last."""
+    axes = axes_of(shape := (*x.shape[:rank], count, *x.shape[rank:-1], width))
+    column = (axes[rank] + first) * width + axes[-1]
+    element = x.at([*axes[:rank], *axes[rank + 1 : -1], column])
+    inside = nonnegative(x.shape[-1] - 1 - column)
+    return scope.kept(Tensor(shape, nodes.guard([inside], element, const(0, element.dtype))))
+
+
+def _panels_of(
+    scope: Scope, b: Tensor, rank: int, width: int, rows: int
+) -> list[tuple[int, Tensor, tuple[int, int], Array]]:
+    """For runs of panels: the first, their count with the first element, strides and batch offsets."""
+    batch, depth, columns = b.shape[:rank], math.prod(b.shape[rank:-1]), b.shape[-1]
+    plain, done, found = b.is_view and b.reshaped((*batch, depth, columns)), 0, []
+    if plain and columns >= width:
+        *strides, step, unit = _Factor(plain, rank, 0).strides()
+        is_near = abs(step) * b.node.dtype.itemsize <= 256
+        if unit == 1 and (is_near or (rows <= 16 and not scope.is_in_loop)):
+            done = columns // width
+            found.append(
+                (0, Tensor((done,), _first(plain)), (step, width), _offsets(batch, strides))
+            )
+    if count := -(-columns // width) - done:
+        start = Tensor((count,), _first(_packed(scope, b, rank, width, done, count)))
+        found.append(
+            (
+                done,
+                start,
+                (width, depth * width),
+                np.arange(math.prod(batch)) * count * depth * width,
+            )
+        )
+    return found
+
+
+def dot(scope: Scope, op: Op, xs: Sequence[Tensor]) -> Tensor:
+    dims, factors = op.attrs["dot_dimension_numbers"], []
+    for side, x in enumerate(xs):
+        batch, summed = dims[side], dims[2 + side]
+        order = (*batch, *hlo.other_axes(len(x.shape), batch, summed), *summed)
+        factors.append(_Factor(x.transposed(order), len(batch), len(summed)))
+    return _contracted(scope, op, *factors)
+
+
+def convolution(scope: Scope, op: Op, images: Tensor, kernel: Tensor) -> Tensor:
+    dims, attrs = op.attrs["dimension_numbers"], op.attrs
+    images = images.transposed([dims[0], *dims[2], dims[1]])
+    kernel = kernel.transposed([*dims[5], dims[3], dims[4]])
+    counts = tuple(op.result.shape[axis] for axis in dims[8])
+    flips = [*(attrs.get("window_reversal") or [False] * len(counts)), False, False]
+    starts = [(n - 1) * bool(flip) for n, flip in zip(kernel.shape, flips, strict=True)]
+    kernel = kernel.sliced(kernel.shape, starts, [1 - 2 * bool(flip) for flip in flips])
+    lows, gaps = [low for low, _ in attrs["padding"]], attrs["lhs_dilation"]
+    if max(gaps, default=1) == 1 or max(*attrs["window_strides"], *attrs["rhs_dilation"]) > 1:
+        none = (0,) * len(images.shape)
+        images = spread(
+            scope, images, const(0, images.node.dtype), none, none, (0, *(n - 1 for n in gaps), 0)
+        )
+        found = _windowed(scope, op, images, kernel, lows, counts)
+    else:
+        found = _by_phases(scope, op, images, kernel, lows, counts)
+    return found.transposed(hlo.inverse_permutation([dims[6], *dims[8], dims[7]]))
+
+
+def _by_phases(
+    scope: Scope, op: Op, images: Tensor, kernel: Tensor, lows: Sequence[int], counts: Shape
+) -> Tensor:
+    """With gaps between the elements, each phase of the result meets only some of the taps."""
+    gaps, dtype = op.attrs["lhs_dilation"], images.node.dtype
+    shape = (images.shape[0] // op.attrs["batch_group_count"], *counts, kernel.shape[-1])
+    buffer, taps = scope.buffer(math.prod(shape), dtype), kernel.shape[:-2]
+    before = [-(-max(low, 0) // gap) for low, gap in zip(lows, gaps, strict=True)]
+    lengths = [
+        max(n + b, -(-(count + tap - low) // gap) + b + 1)
+        for n, b, count, tap, low, gap in zip(
+            images.shape[1:], before, counts, taps, lows, gaps, strict=False
+        )
+    ]
+    wide = images.padded(
+        Tensor((), const(0, dtype)), (images.shape[0], *lengths, images.shape[-1]), [0, *before, 0]
+    )
+    images = _in_memory(scope, wide)
+    for phase in itertools.product(
+        *(range(min(gap, n)) for gap, n in zip(gaps, counts, strict=True))
+    ):
+        firsts = [(low - p) % gap for low, p, gap in zip(lows, phase, gaps, strict=True)]
+        own = tuple(len(range(*each)) for each in zip(phase, counts, gaps, strict=True))
+        window = tuple(len(range(*each)) for each in zip(firsts, taps, gaps, strict=True))
+        part = Tensor((shape[0], *own, shape[-1]), const(0, dtype))
+        if all(window):
+            some = kernel.sliced((*window, *kernel.shape[-2:]), [*firsts, 0, 0], [*gaps, 1, 1])
+            shifts = zip(lows, phase, firsts, gaps, before, strict=True)
+            part = _windowed(
+                scope,
+                op,
+                images,
+                some,
+                [(low - p - t) // gap - b for low, p, t, gap, b in shifts],
+                own,
+            )
+        steps = zip(axes_of(part.shape), (0, *phase, 0), (1, *gaps, 1), strict=True)
+        scope.store(buffer, flat([axis * gap + p for axis, p, gap in steps], shape), part)
+    return Tensor.of(buffer, shape)
+
+
+def _windowed(
+    scope: Scope, op: Op, images: Tensor, kernel: Tensor, lows: Sequence[int], counts: Shape
+) -> Tensor:
+    """For images as (batch, *space, feature), and a kernel as (*window, in, out)."""
+    strides, dilations = op.attrs["window_strides"], op.attrs["rhs_dilation"]
+    by_feature, by_batch = op.attrs["feature_group_count"], op.attrs["batch_group_count"]
+    (*taps, inputs, outputs), rank, groups = kernel.shape, len(counts), by_feature * by_batch
+    spans = [
+        (n - 1) * s + (t - 1) * d + 1
+        for n, s, t, d in zip(counts, strides, taps, dilations, strict=True)
+    ]
+    images = images.padded(
+        Tensor((), const(0, images.node.dtype)),
+        (images.shape[0], *spans, images.shape[-1]),
+        [0, *lows, 0],
+    )
+    if not images.is_view:  # The features or, for the gradient of a kernel, the batch come last.
+        images = _in_memory(scope, images)
+    batch = images.shape[0] // by_batch
+    group, number, *axes, feature = axes_of(shape := (groups, batch, *counts, *taps, inputs))
+    places = [
+        o * s + t * d for o, t, s, d in zip(axes, axes[rank:], strides, dilations, strict=False)
+    ]
+    index = [
+        number + group * (batch * (by_batch > 1)),
+        *places,
+        feature + group * (inputs * (by_feature > 1)),
+    ]
+    a = _Factor(Tensor(shape, images.at(index)), 1, rank + 1)
+    if costs.is_costly(kernel.node):
+        kernel = _in_memory(scope, kernel)
+    group, column, *axes = axes_of(shape := (groups, outputs // groups, *taps, inputs))
+    b = _Factor(
+        Tensor(shape, kernel.at([*axes, column + group * (outputs // groups)])), 1, rank + 1
+    )
+    found = _contracted(scope, op, a, b).transposed([*range(1, rank + 2), 0, rank + 2])
+    shape = (batch, *counts, outputs)
+    return found.reshaped(shape) or Tensor.of(scope.copied(found).node.data, shape)

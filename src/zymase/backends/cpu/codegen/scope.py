@@ -1,0 +1,298 @@
+"""The values of one block as it is lowered, and the decisions on what to keep in memory.
+
+An array stays an expression until something needs it in memory. Its loads may then read a buffer
+that a later op overwrites, so whatever writes in place first asks here for the right to.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from zymase.backends.cpu.codegen import costs, nodes
+from zymase.backends.cpu.codegen.dependence import may_clash
+from zymase.backends.cpu.codegen.nodes import Node, const
+from zymase.backends.cpu.codegen.statements import (
+    Assign,
+    Block,
+    Buffer,
+    Nest,
+    Statement,
+    Store,
+    Swap,
+)
+from zymase.backends.cpu.codegen.tensors import Tensor, axes_of
+from zymase.errors import SourceLine
+from zymase.hlo import BOOL, Array, DType, Value
+from zymase.hlo.abi import Processor
+
+_WORTH_SWAPPING = 512
+"""Bytes."""
+_MOST_STORES = 6
+
+
+class Scope:
+    def __init__(
+        self, processor: Processor, parent: Scope | None = None, repeats: bool = False
+    ) -> None:
+        self.processor, self.parent, self.repeats = processor, parent, repeats
+        self.is_in_loop: bool = repeats or bool(parent and parent.is_in_loop)
+        self._numbers: itertools.count[int] = parent._numbers if parent else itertools.count()
+        self.statements: Block = []
+        self.live: dict[Value, Tensor] = {}
+        """The arrays that the op being lowered, or a later one, needs."""
+        self.dying: Collection[Value] = ()
+        """Those among them that no later op needs."""
+        self.writable: set[Buffer] = set()
+        self.line: SourceLine | None = parent and parent.line
+        self._kept: dict[Tensor, Tensor] = {}
+        self._registers: set[Node] = set()
+        self.made: set[Buffer] = set()
+
+    def add(self, statement: Statement) -> None:
+        statement.line = self.line
+        self.statements.append(statement)
+
+    def buffer(self, size: int, dtype: DType) -> Buffer:
+        new = Buffer(next(self._numbers), size, dtype)
+        self.own([new])
+        return new
+
+    def own(self, buffers: Iterable[Buffer]) -> None:
+        self.writable.update(listed := [*buffers])
+        self.made.update(listed)
+
+    def constant(self, contents: Array) -> Buffer:
+        return Buffer(
+            next(self._numbers), contents.size, contents.dtype, np.ascontiguousarray(contents)
+        )
+
+    def register(self, dtype: DType, bounds: tuple[int, int] | None = None) -> Node:
+        self._registers.add(new := nodes.register(dtype, bounds))
+        return new
+
+    def scalar(self, x: Node, bounds: tuple[int, int] | None = None) -> Node:
+        """`x`, evaluated now. A sum of registers stays a sum, for the sake of what it indexes."""
+        parts = x.args if x.kind == "affine" else (x,)
+        is_tighter = bounds and not nodes.is_bounded(x) and max(map(abs, bounds)) < nodes.FAR
+        if all(y.kind in ("const", "register") for y in parts) and not is_tighter:
+            return x
+        low, high = bounds or (x.low, x.high)
+        new = self.register(
+            x.dtype, (max(low, x.low), min(high, x.high)) if x.dtype.kind in "iu" else None
+        )
+        self.add(Assign([new], [x]))
+        return new
+
+    def write(
+        self, shape: Sequence[int], stores: Sequence[Store], serial: Sequence[Node] = ()
+    ) -> None:
+        """The caller has made sure that nothing needs what it overwrites."""
+        self.add(Nest([x for x in axes_of(shape) if x.axes], stores, serial))
+
+    def store(self, buffer: Buffer, place: Node, x: Tensor) -> None:
+        """`x` to these places. What it has in common with later values is stored too."""
+        self._store_all(x.shape, [Store(buffer, place, x.node, const(True, BOOL))])
+
+    def _store_all(self, shape: tuple[int, ...], stores: list[Store]) -> None:
+        roots = [store.value for store in stores]
+        shared = [] if has_spans(roots) else self._shared(shape, roots)
+        new = {
+            x: Tensor.of(self.buffer(Tensor(shape, x).size, x.dtype), shape).node for x in shared
+        }
+        more = [Store(y.data, y.args[0], x, const(True, BOOL)) for x, y in new.items()]
+        self.write(shape, stores + more)
+        self._replace(shape, new)
+
+    def _shared(self, shape: tuple[int, ...], roots: Sequence[Node]) -> list[Node]:
+        """The largest costly parts of these expressions that later values have too."""
+        everywhere = frozenset(x for x in axes_of(shape) if x.axes)
+        own = {
+            x for x in nodes.walk(roots) if x.axes == everywhere and x.args and x.kind != "affine"
+        }
+        pending = [t.node for v, t in self.live.items() if t.shape == shape and v not in self.dying]
+        found, seen = [], set(pending)
+        while pending and everywhere:
+            if (x := pending.pop()) in own:
+                found += [x] if x not in found and x.buffers and costs.is_costly(x) else []
+            elif x.kind not in ("guard", "fold"):
+                pending += (new := [y for y in x.args if y not in seen and y.axes == everywhere])
+                seen.update(new)
+        # One that is only evaluated under a guard may be out of bounds elsewhere.
+        return [x for x in found if x in _unguarded(roots)] if found else []
+
+    def _replace(self, shape: tuple[int, ...], new: dict[Node, Node]) -> None:
+        for value, t in self.live.items() if new else ():
+            if t.shape == shape and any(x.buffers <= t.node.buffers for x in new):
+                self.live[value] = Tensor(shape, nodes.substitute([t.node], new)[0])
+
+    def settled(self, value: Value) -> Tensor:
+        """Its tensor, with the costly parts in memory that later values would compute again."""
+        shape, node = self.live[value]
+        if (
+            node.kind != "load"
+            and not has_spans([node])
+            and (shared := self._shared(shape, [node]))
+        ):
+            new = {x: Tensor.of(self.buffer(value.size, x.dtype), shape).node for x in shared}
+            self.write(
+                shape, [Store(y.data, y.args[0], x, const(True, BOOL)) for x, y in new.items()]
+            )
+            self._replace(shape, new)
+        return self.live[value]
+
+    def copied(self, x: Tensor, into: Buffer | None = None) -> Tensor:
+        """`x` in a buffer of its own."""
+        buffer = into or self.buffer(x.size, x.node.dtype)
+        hidden = {v: t for v, t in self.live.items() if t == x}
+        self.live.update(dict.fromkeys(hidden, new := Tensor.of(buffer, x.shape)))
+        self.store(buffer, x.place, x)
+        return new
+
+    def materialised(self, value: Value) -> Tensor:
+        """In memory, perhaps in the place of an array that it reads and nothing else needs."""
+        x = self.live[value]
+        if x.whole:
+            return x
+        for old in sorted(x.node.buffers & self.writable, key=hash):
+            fits = (old.size, old.dtype) == (x.size, x.node.dtype) and old.slot is None
+            if fits and self.readers(old) == [value] and not may_clash(old, x.place, [x.node]):
+                self.forget(old)
+                return self.copied(x, old)
+        return self.copied(x)
+
+    def kept(self, x: Tensor) -> Tensor:
+        """In memory that stays as it is, so a later request shares it. It may leave its loops."""
+        scope: Scope | None = self
+        while scope:
+            if x in scope._kept and scope._is_visible_from(self, x):
+                return scope._kept[x]
+            scope = scope.parent
+        home, parts = self, {*nodes.walk([x.node])}
+        while home.repeats and home.parent and home._is_invariant(x, parts):
+            home = home.parent
+        buffer = home.buffer(x.size, x.node.dtype)
+        home.writable.remove(buffer)
+        home.write(x.shape, [Store(buffer, x.place, x.node, const(True, BOOL))])
+        home._kept[x] = Tensor.of(buffer, x.shape)
+        return home._kept[x]
+
+    def _is_invariant(self, x: Tensor, parts: set[Node]) -> bool:
+        return self.made.isdisjoint(x.node.buffers) and self._registers.isdisjoint(parts)
+
+    def _is_visible_from(self, inner: Scope, x: Tensor) -> bool:
+        while inner is not self and inner.parent and inner.made.isdisjoint(x.node.buffers):
+            inner = inner.parent
+        return inner is self
+
+    def forget(self, overwritten: Buffer) -> None:
+        self._kept = {x: y for x, y in self._kept.items() if overwritten not in x.node.buffers}
+
+    def readers(self, buffer: Buffer) -> list[Value]:
+        return [value for value, t in self.live.items() if buffer in t.node.buffers]
+
+    def claim(self, value: Value, also_spare: Collection[Value] = ()) -> Buffer:
+        """A buffer with this value, which no later op reads. Nor does any of `also_spare`."""
+        x = self.live[value]
+        if not x.whole and value in self.dying and value not in also_spare:
+            x = self.materialised(value)
+        if (buffer := x.whole) and buffer in self.writable:
+            others = [v for v in self.readers(buffer) if v not in self.dying or v in also_spare]
+            if sum(v.size for v in others) < x.size:
+                for other in others:
+                    if buffer in self.live[other].node.buffers:
+                        self.copied(self.live[other])
+                if not any(v not in self.dying or v in also_spare for v in self.readers(buffer)):
+                    self.forget(buffer)
+                    return buffer
+        buffer = self.buffer(x.size, x.node.dtype)
+        self.store(buffer, x.place, x)
+        return buffer
+
+    def move(self, homes: Sequence[Buffer], tensors: Sequence[Tensor], may_swap: bool) -> None:
+        """Each tensor to its home, all at once. Nothing else of this scope is needed afterwards."""
+        self.live, pending = {}, dict(zip(homes, tensors, strict=True))
+        done = {home for home, x in pending.items() if x.whole is home}
+        pending = {home: x for home, x in pending.items() if home not in done}
+        while pending:
+            free = self.writable - done if may_swap else set()
+            ready = [
+                h for h, x in pending.items() if x.whole in free and h.nbytes >= _WORTH_SWAPPING
+            ]
+            if ready:
+                group, other = ready[:1], pending.pop(ready[0]).whole
+                assert other is not None
+                self.add(Swap((ready[0], other)))
+                pending = {h: _exchanged(x, ready[0], other) for h, x in pending.items()}
+                group += [h for h, x in pending.items() if x.whole is h]
+            elif group := _next_group(pending):
+                x, always = pending[group[0]], const(True, BOOL)
+                self.write(x.shape, [Store(h, x.place, pending[h].node, always) for h in group])
+            else:
+                home, x = next((h, x) for h, x in pending.items() if x.node.buffers & {*pending})
+                copy = self.copied(x)
+                is_alike = {h: y.shape == x.shape for h, y in pending.items()}
+                for h in filter(is_alike.get, pending):
+                    pending[h] = Tensor(
+                        x.shape, nodes.substitute([pending[h].node], {x.node: copy.node})[0]
+                    )
+                pending[home] = copy
+            done.update(group)
+            pending = {home: x for home, x in pending.items() if home not in done}
+
+
+def _next_group(pending: dict[Buffer, Tensor]) -> list[Buffer]:
+    """Homes that one loop can fill, and that the rest no longer need."""
+    for home, x in pending.items():
+        group, read = [home], {b for b in x.node.buffers if b.size == x.size} | {home}
+        for other, y in pending.items():
+            is_related = other in read or not read.isdisjoint(y.node.buffers)
+            if (
+                other is not home
+                and y.shape == x.shape
+                and is_related
+                and len(group) < _MOST_STORES
+            ):
+                group.append(other)
+                read |= {other}
+        for members in group, [home]:
+            roots = [pending[h].node for h in members]
+            rest = (y.node.buffers for h, y in pending.items() if h not in members)
+            if len(members) > 1 and has_spans(roots):
+                continue
+            if not any(may_clash(h, x.place, roots) for h in members) and all(
+                b.isdisjoint(members) for b in rest
+            ):
+                return members
+    return []
+
+
+def _exchanged(x: Tensor, a: Buffer, b: Buffer) -> Tensor:
+    new: dict[Node, Node] = {}
+    for y in nodes.walk([x.node]) if x.node.buffers & {a, b} else ():
+        args = [new.get(z, z) for z in y.args]
+        if y.kind == "load" and y.data in (a, b):
+            new[y] = nodes.load(a if y.data is b else b, args[0])
+        elif y.buffers & {a, b}:
+            new[y] = nodes.rebuilt(y, args)
+    return Tensor(x.shape, new.get(x.node, x.node))
+
+
+def has_spans(roots: Sequence[Node]) -> bool:
+    """Whether a length that is known at run time lets loops skip much of them."""
+    return any(
+        x.kind == "nonnegative" and any(not y.axes for y in nodes.linear(x.args[0])[0])
+        for x in nodes.walk(roots)
+    )
+
+
+def _unguarded(roots: Sequence[Node]) -> set[Node]:
+    pending, seen = list(roots), set(roots)
+    while pending:
+        x = pending.pop()
+        args = x.args[:1] if x.kind == "guard" else x.args
+        pending += (new := [y for y in args if y not in seen])
+        seen.update(new)
+    return seen

@@ -1,1 +1,0 @@
-"""Faster forms of convolution and pooling on a CPU."""

@@ -1,0 +1,82 @@
+"""From LLVM's IR to machine code, and from that to functions in this process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import platform
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from llvmlite import binding as llvm
+
+from zymase.hlo.abi import Processor
+
+MOST_THREADS = 64
+_lock = threading.RLock()
+_numbers = itertools.count()
+
+
+@functools.cache
+def host_processor() -> Processor | None:
+    """None where we generate no code, and XLA runs everything."""
+    if os.name != "posix" or platform.machine() not in ("x86_64", "aarch64", "arm64"):
+        return None
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features()
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    width = 64 if features.get("avx512f") else 32 if features.get("avx2") else 16
+    registers = 16 if platform.machine() == "x86_64" and width < 64 else 32
+    names = llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten()
+    return Processor(*names, width, registers, min(cores or 1, MOST_THREADS))
+
+
+@functools.cache
+def _machine(processor: Processor, level: int) -> Any:
+    target = llvm.Target.from_triple(processor.triple)
+    return target.create_target_machine(processor.name, processor.features, level, "pic", "small")
+
+
+def version() -> tuple[int, ...]:
+    return tuple(llvm.llvm_version_info)
+
+
+def optimisation_level() -> int:
+    return 2
+
+
+def machine_code(text: str, processor: Processor) -> bytes:
+    """The vectors are already in the text, so a few cheap passes do."""
+    with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        machine = _machine(processor, level := optimisation_level())
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        if level:
+            passes.add_instruction_combine_pass()
+            passes.add_loop_rotate_pass()
+            passes.add_new_gvn_pass()
+            passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def _linker() -> Any:
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+def linked(code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> Any:
+    """Maps each export to its address. The code lives as long as the result."""
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in imports.items():
+        library.import_symbol(name, address)
+    for name in exports:
+        library.export_symbol(name)
+    with _lock:
+        return library.link(_linker(), f"zymase{next(_numbers)}")
