@@ -1,7 +1,7 @@
 """The steps from a simplified module to the one that XLA gets, in order, for each target.
 
-`prepare` is the whole way: it chooses forms, generates a CPU's kernels, works round XLA's faults, and
-fits the function to the way it is called. docs/xla.md says what each step is for.
+`prepare` is the whole way: it chooses forms, generates a CPU's kernels, works round XLA's faults,
+and fits the function to the way it is called. docs/xla.md says what each step is for.
 """
 
 import math
@@ -71,8 +71,6 @@ class Prepared(NamedTuple):
     library_calls: Counter[str]
     nanoseconds: float
     """A rough time for one run, or infinity."""
-    for_xla: Function
-    """What XLA has to do, with a stand-in for each kernel."""
 
 
 def prepare(
@@ -126,7 +124,6 @@ def prepare(
         is_watched,
         library_calls,
         nanoseconds,
-        for_xla,
     )
 
 

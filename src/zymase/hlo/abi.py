@@ -24,8 +24,24 @@ The header has the kernel's number, the counts of its arguments and results, and
 whether it is given by its address. If the kernel can fail, two operands follow: the count of the
 sites before its own with the bytes of the status, and the status, which is also its last result.
 """
-Weights = list[tuple[SourceLine | None, float]]
-"""How the time of a statement divides among lines."""
+
+
+class Stretch(NamedTuple):
+    """Statements that a profile times together. Places are those in the profile's record."""
+
+    clock: int
+    """The place of its nanoseconds, which include those of the stretches inside it."""
+    outer: int | None
+    work: list[tuple[int, SourceLine | None, float]]
+    """For dividing its time: the place of a count of runs, a line, and its cycles in one run."""
+
+
+class Instruments(NamedTuple):
+    """What a profiled kernel writes down. Its record has a row for each thread."""
+
+    stretches: Sequence[Stretch]
+    places: int
+    """In a row. The first of the first row holds this number."""
 
 
 class Processor(NamedTuple):
@@ -43,7 +59,7 @@ class Kernel(NamedTuple):
     """A function of six addresses.
 
     They are those of a table with the addresses of its arguments and results, of its scratch, of
-    the constants, of the status, of the log of signals, and of a word for a profile's samples.
+    the constants, of the status, of the log of signals, and of a profile's record.
     """
 
     number: int
@@ -60,7 +76,7 @@ class KernelSource(NamedTuple):
     text: str
     constants: Array
     kernels: Sequence[Kernel]
-    weights: Sequence[Weights] | None
+    instruments: Instruments | None
 
 
 @dataclasses.dataclass(frozen=True)

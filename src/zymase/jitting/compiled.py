@@ -36,7 +36,7 @@ from zymase.jitting.profile import Profile
 from zymase.jitting.prototypes import Prototypes
 from zymase.jitting.specialization import Specialization
 from zymase.objects import RECORDS, Record
-from zymase.runtime import Device, Grid, find_device, profiler
+from zymase.runtime import Device, Grid, find_device
 from zymase.tracing import active_trace
 
 _P = ParamSpec("_P")
@@ -143,11 +143,8 @@ class Compiled(TraceCache, Generic[_P, _R]):
         self._refuse_in_trace("profile")
         labelled = Compiled(self._function, self._options._replace(is_profiled=True), warns=False)
         found = labelled._without_running(args, kwargs)
-        found.program.warm_up()
-        call = functools.partial(labelled, *args, **kwargs)
-        recording = profiler.record(call, " while(" in found.program.executable.text())
-        program = (labelled._latest or found).program  # The call may have traced again.
-        return Profile(recording, program.executable.text(), program.labels)
+        recording = found.program.record(functools.partial(labelled, *args, **kwargs))
+        return Profile(recording, (labelled._latest or found).program)  # It may have traced again.
 
     def _without_running(
         self, args: Sequence[object], kwargs: Mapping[str, object]

@@ -2,10 +2,10 @@
 
 import html
 import linecache
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from zymase.errors import DerivativeLine, SourceLine
+from zymase.jitting.program import Program
 from zymase.runtime import profiler
 
 
@@ -25,14 +25,11 @@ class LineTime(NamedTuple):
 class Profile:
     """The time of one call. `lines` has the slowest first, and `seconds` is the whole."""
 
-    def __init__(
-        self, recording: profiler.Recording, text: str, labels: Mapping[str, SourceLine]
-    ) -> None:
+    def __init__(self, recording: profiler.Recording, program: Program) -> None:
         self.seconds, self._recorded = recording.seconds, recording.recorded
         times: dict[tuple[str, int], list[float]] = {}
-        for label, seconds in profiler.seconds_by_label(recording.spans, text).items():
-            if where := labels.get(label or ""):
-                times.setdefault(where, [0.0, 0.0])[type(where) is DerivativeLine] += seconds
+        for where, seconds in program.times_by_line(recording):
+            times.setdefault(where, [0.0, 0.0])[type(where) is DerivativeLine] += seconds
         lines = (LineTime(*where, *parts) for where, parts in times.items())
         self.lines = sorted(lines, key=lambda line: -line.seconds)
 

@@ -13,12 +13,21 @@ import numpy as np
 
 from zymase import backends, hlo
 from zymase.backends.cpu.costs import WORTH_A_THREAD
-from zymase.errors import Error, located
+from zymase.errors import Error, SourceLine, located
 from zymase.hlo.abi import NumpyKernel
 from zymase.jitting import tuning
 from zymase.passes import effects
-from zymase.runtime import callbacks, interrupts, native, process
-from zymase.runtime.buffers import DeviceBuffer, download, downloader, shared, snapshot, upload
+from zymase.runtime import callbacks, interrupts, native, process, profiler
+from zymase.runtime.buffers import (
+    DeviceBuffer,
+    address_of,
+    download,
+    downloader,
+    shared,
+    snapshot,
+    upload,
+    wait_for,
+)
 from zymase.runtime.device import DEVICE_ERRORS, Device, device_failure
 from zymase.runtime.executable import JAXLIB_VERSION, Executable, Origin, UnnamedShardings, load
 from zymase.runtime.launch_order import run_serially
@@ -52,8 +61,8 @@ class Program:
         donated, expendable, lendable: see `backends.Convention`.
         is_awaited: whether the caller will wait for the results in any case.
         is_profiled: whether to label the ops by line, and to run on the caller's thread.
-        is_on_host: whether all arguments and results are NumPy's. A function that is one kernel then
-            `is_direct`: it takes and gives NumPy arrays in row-major order, without PJRT.
+        is_on_host: whether all arguments and results are NumPy's. A function that is one kernel
+            then `is_direct`: it takes and gives NumPy arrays in row-major order, without PJRT.
         arg_places: on a mesh, how each argument is split. By default none is.
         result_places: on a mesh, how some results must be split. XLA chooses for the others.
     """
@@ -91,7 +100,7 @@ class Program:
         prepared = backends.prepare(function, target, convention, is_profiled)
         self.is_direct = is_on_host and prepared.is_one_kernel
         self.addressed, self.library_calls = prepared.addressed, prepared.library_calls
-        self.kernels, self.for_xla = prepared.kernels, prepared.for_xla if is_profiled else None
+        self.kernels = prepared.kernels
         self._whole, self._arg_types, self._sites = (
             whole_on(device),
             function.arg_types,
@@ -122,6 +131,9 @@ class Program:
         if prepared.kernels and target.processor:
             self.library, self.origin = native.load_library(prepared.kernels, target.processor)
         self._result_types, self._extra = function.result_types, list[DeviceBuffer]()
+        self._read_status: Callable[[Any], hlo.Array]
+        self._execute: Callable[[Any], Any]
+        self._collect: Callable[[Any], list[Any]]
         self.code: list[object] = [self.library] if self.library else []
         """The kernels and the executable, which equal programs share."""
         if self.is_direct:
@@ -134,7 +146,7 @@ class Program:
 
         def load_with(results: Mapping[int, Place]) -> tuple[Executable, Origin]:
             module = self._sharded(prepared.function, mesh, results) if mesh else prepared.function
-            self.labels = hlo.label_lines(module) if is_profiled else {}
+            self._labels = hlo.label_lines(module) if is_profiled else {}
             return load(module, device, prepared.options, hooks, is_profiled)
 
         fixed = {result: self._arg_places[i] for i, result in donated.items()}
@@ -288,11 +300,38 @@ class Program:
             raise device_failure(error) from None
         return results, self.failure(results) if self.can_fail else None
 
-    def warm_up(self) -> None:
-        """Run on zeros, if that has no effect and surely ends. A first run is slower."""
-        if not (self.calls_back or self.is_direct) and math.isfinite(self.nanoseconds):
-            pairs = zip(self._arg_types, self._arg_places, strict=True)
-            self.run([upload(np.zeros(t.shape, t.dtype), place) for t, place in pairs])
+    def record(self, call: Callable[[], object]) -> profiler.Recording:
+        """Make a call that runs this program, which `is_profiled`."""
+        if not self.calls_back and math.isfinite(self.nanoseconds):
+            self._warm_up()
+        if self.library:
+            self.library.record[:, 1:] = 0
+        return profiler.record(call, not self.is_direct and " while(" in self.executable.text())
+
+    def _warm_up(self) -> None:
+        """Run on zeros, since a first run is slower."""
+        zeros: list[Any] = [np.zeros(t.shape, t.dtype) for t in self._arg_types]
+        args = zeros if self.is_direct else [*map(upload, zeros, self._arg_places)]
+        for i in self.addressed:
+            assert isinstance(self._whole, Device)
+            args[i] = address_of(zeros[i], self._whole)
+        (results,) = self.start(args)
+        if self.can_fail:
+            self.failure(results)
+        elif not self.is_direct:
+            wait_for(results[0])
+
+    def times_by_line(self, recording: profiler.Recording) -> list[tuple[SourceLine, float]]:
+        found = []
+        if self.library and self.kernels and self.kernels.instruments:
+            times = profiler.seconds_by_line(
+                self.kernels.instruments.stretches, self.library.record
+            )
+            found += [(line, t * recording.recorded / recording.seconds) for line, t in times]
+        if not self.is_direct:
+            shares = profiler.seconds_by_label(recording.spans, self.executable.text())
+            found += [(self._labels[x], t) for x, t in shares.items() if x and x in self._labels]
+        return found
 
     def _check_arguments(self, args: Sequence[DeviceBuffer]) -> None:
         """PJRT compares only sizes in bytes, so it would take int32 for float32."""

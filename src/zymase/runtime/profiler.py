@@ -1,7 +1,8 @@
-"""Times the kernels of an executable with XLA's profiler, and shares their time among labels.
+"""Times the kernels of a program, and shares their time among the lines that they came from.
 
-A label is the name of an op's location in the module. XLA keeps it on the instructions that come
-from the op. A kernel that fuses several is timed whole, and its time is shared by estimated work.
+Our own kernels time themselves. XLA's profiler times the others, and knows a line by its label: the
+name of an op's location in the module, which XLA keeps on the instructions that come from the op. A
+kernel that fuses several is timed whole, and its time is shared by estimated work.
 """
 
 from __future__ import annotations
@@ -12,10 +13,14 @@ import re
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from jaxlib import _profile_data, _profiler
+
+from zymase.errors import SourceLine
+from zymase.hlo import Array
+from zymase.hlo.abi import HANDLER, Stretch
 
 _COMPUTATION = re.compile(r"(?:ENTRY )?%?([\w.-]+) .*\{")
 _INSTRUCTION = re.compile(r"\s+(?:ROOT )?%?([\w.-]+) = (.*?) ([a-z][\w-]*)\((.*)")
@@ -108,10 +113,26 @@ def seconds_by_label(spans: list[Span], text: str) -> Shares:
         before = now
     found: Shares = defaultdict(float)
     for name, seconds in own.items():
+        if name in program.ours:
+            continue
         work = program.work(name) or {program.nearest_label(name): 1}
         total = sum(work.values())
         for label, part in work.items():
             found[label] += seconds * part / total
+    return found
+
+
+def seconds_by_line(stretches: Sequence[Stretch], record: Array) -> list[tuple[SourceLine, float]]:
+    """From what our own kernels recorded. A line may come many times."""
+    totals, found = record.sum(0).tolist(), []
+    own = {stretch.clock: totals[stretch.clock] for stretch in stretches}
+    for stretch in stretches:
+        if stretch.outer is not None:
+            own[stretch.outer] -= totals[stretch.clock]
+    for stretch in stretches:
+        work = [(line, totals[place] * cycles) for place, line, cycles in stretch.work if line]
+        scale = max(own[stretch.clock], 0) / 1e9 / (sum(cycles for _, cycles in work) or 1)
+        found += [(line, cycles * scale) for line, cycles in work if cycles]
     return found
 
 
@@ -145,11 +166,13 @@ class _Program:
     def __init__(self, text: str) -> None:
         self._instructions: dict[str, _Instruction] = {}
         self._computations: dict[str, list[str]] = {}
+        self.ours: set[str] = set()
         members: list[str] = []
         for line in text.splitlines():
             if found := _INSTRUCTION.fullmatch(line):
                 self._instructions[found[1]] = _parsed(found[2], found[3], found[4])
                 members.append(found[1])
+                self.ours.update([found[1]] * (f'"{HANDLER}"' in line))
             elif found := _COMPUTATION.fullmatch(line):
                 members = self._computations[found[1]] = []
         self.work = functools.cache(self._work)

@@ -134,7 +134,7 @@ class _Writer(Source):
         elif _is_in_rows(argument):
             return array
         copies = "None" if argument.result is None else "True"
-        return f"{self.constant(np.array)}({array}, {self.constant(tensor.dtype)}, copy={copies}, order='C')"
+        return self._call(np.array, array, self.constant(tensor.dtype), f"copy={copies}, order='C'")
 
     def _buffer(self, argument: Argument, may_lend: bool, is_addressed: bool) -> str:
         source, tensor, place, on_device, result, is_padded = argument
@@ -158,7 +158,7 @@ class _Writer(Source):
         if isinstance(source, Node) and not source.obj.dtype.isnative:
             return self._call(runtime.upload, array, self.constant(place))
         if is_addressed:
-            self._lends, kept = True, f"(lent{source.index} := {self._in_rows(argument)})"  # type: ignore[union-attr]
+            self._lends, kept = True, f"(lent{source.index} := {self._in_rows(argument)})"
             return self._call(runtime.address_of, kept, self.constant(place))
         lend = runtime.lender(tensor, place) if may_lend and result is None else None
         self._lends |= lend is not None

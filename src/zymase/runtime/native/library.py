@@ -155,12 +155,14 @@ class Library:
         symbols = compiler.linked(
             code, {"zymase_parallel": support.symbols["zymase_parallel"]}, names
         )
-        self.sample = np.zeros(1, np.int64)
-        """If it is profiled, the number of the statement that runs."""
-        words = [source.constants.ctypes.data, self.sample.ctypes.data]
+        places = source.instruments.places if source.instruments else 1
+        self.record = np.zeros((host.cores, places), np.int64)
+        """What a profiled kernel adds to: see `abi.Instruments`."""
+        self.record[0, 0] = places
+        words = [source.constants.ctypes.data, self.record.ctypes.data]
         for name, kernel in zip(names, source.kernels, strict=True):
             words += [symbols[name], kernel.scratch]
-        self.directory = np.asarray(_Owner(words, symbols, source.constants, self.sample))
+        self.directory = np.asarray(_Owner(words, symbols, source.constants, self.record))
         self.call = support.call
 
 

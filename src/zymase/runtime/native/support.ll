@@ -218,7 +218,7 @@ drop:
 }
 
 ; ---- Ways in ----
-; A library's directory has the addresses of its constants and of its profile's sample, and then
+; A library's directory has the addresses of its constants and of its profile's record, and then
 ; for each kernel its address and the bytes of its scratch.
 
 define internal i1 @run(ptr %directory, i64 %number, ptr %table, ptr %status, ptr %log) {
@@ -226,7 +226,7 @@ start:
   %state = alloca i64
   %constants = load ptr, ptr %directory
   %second = getelementptr ptr, ptr %directory, i64 1
-  %sample = load ptr, ptr %second
+  %record = load ptr, ptr %second
   %row = add i64 %number, 1
   %first = getelementptr [2 x i64], ptr %directory, i64 %row
   %kernel = load ptr, ptr %first
@@ -244,7 +244,7 @@ call:
   %block = phi ptr [null, %start], [%borrowed, %ask]
   %scratch = getelementptr i8, ptr %block, i64 64
   call void @keep_subnormals(ptr %state)
-  call void %kernel(ptr %table, ptr %scratch, ptr %constants, ptr %status, ptr %log, ptr %sample)
+  call void %kernel(ptr %table, ptr %scratch, ptr %constants, ptr %status, ptr %log, ptr %record)
   call void @restore(ptr %state)
   br i1 %needs, label %return, label %finish
 return:

@@ -1,4 +1,4 @@
-"""Rewrites complex numbers as pairs of real arrays. An argument or a result gets a last axis of 2."""
+"""Rewrites complex numbers as pairs of real arrays. Arguments and results get a last axis of 2."""
 
 from __future__ import annotations
 
@@ -105,7 +105,7 @@ def _on_complex(op: Op, xs: list[Parts]) -> Parts:
             def times(x: Value, y: Value) -> Value:
                 return hlo.copy(op, [x, y], _types(op.results)[:1]).result
 
-            return times(a, c) - times(*b, *d), times(a, *d) + times(*b, c)
+            return times(a, c) - times(b[0], d[0]), times(a, d[0]) + times(b[0], c)
         case "divide":
             return _quotient(a, b[0], c, d[0])
         case "exponential":

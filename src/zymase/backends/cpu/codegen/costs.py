@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from zymase.backends.cpu.codegen import nodes
-from zymase.backends.cpu.codegen.llvm.maths import EXPANDED, FROM_LIBM
+from zymase.backends.cpu.codegen.maths import EXPANDED, FROM_LIBM
 from zymase.backends.cpu.codegen.nodes import Node
 
 _FREE = ("const", "axis", "register", "affine", "nonnegative", "bitcast", "fold")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from zymase.backends.cpu.codegen import nodes
 from zymase.backends.cpu.codegen.nodes import Node
@@ -80,7 +81,8 @@ def _accesses(statements: Sequence[Statement]) -> Iterator[tuple[Buffer, Node]]:
 
 def _is_split(indices: Sequence[Node], counter: Node, changing: set[Node]) -> bool:
     """Whether each step has its own rows, or its own columns."""
-    forms, spans, steps, constants = set(), [], [], []
+    forms: set[tuple[Any, ...]] = set()
+    spans, steps, constants = [], list[int](), list[int]()
     for terms, constant in map(nodes.linear, indices):
         step = terms.pop(counter, 0)
         own = [

@@ -16,7 +16,7 @@ _WORTH_AN_ADDRESS = 1 << 15
 
 
 def read_in_place(function: Function, lendable: Collection[int]) -> list[int]:
-    """The large arguments that only kernels read. Unlike XLA, those take memory of any alignment."""
+    """The large arguments that only kernels read. Unlike XLA, those take any alignment."""
     body = function.body
     needed = {*body.results}
     for op in body.walk():

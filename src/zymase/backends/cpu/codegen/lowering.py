@@ -6,7 +6,6 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +17,15 @@ from zymase.backends.cpu.codegen.dependence import independent_steps, may_clash
 from zymase.backends.cpu.codegen.nodes import Node, const
 from zymase.backends.cpu.codegen.regions import BARRIERS, MOVES, written_into
 from zymase.backends.cpu.codegen.scope import Scope, has_spans
-from zymase.backends.cpu.codegen.statements import Assign, Block, Branch, Buffer, Check, Loop, Store
+from zymase.backends.cpu.codegen.statements import (
+    Assign,
+    Branch,
+    Buffer,
+    Check,
+    Loop,
+    Lowered,
+    Store,
+)
 from zymase.backends.cpu.codegen.tensors import Tensor, axes_of, flat
 from zymase.backends.cpu.costs import may_be_long
 from zymase.hlo import BOOL, INDEX, Op, Value
@@ -27,14 +34,6 @@ from zymase.hlo.composites.cumulative import CUMULATIVE
 
 _LARGEST_EXPRESSION = 160
 _MOST_LAZY_PARTS = 3
-
-
-class Lowered(NamedTuple):
-    statements: Block
-    sites: list[Op]
-    """Its checks, in the order of their numbers."""
-    placed: list[tuple[Buffer, int]]
-    """For each result, the buffer that holds it in the end, and its slot."""
 
 
 def lower(
@@ -80,7 +79,7 @@ class _Lowering:
         """The last op that may fail, and the buffers that may be written from then on."""
 
     def block(self, scope: Scope, block: hlo.Block, inputs: Sequence[Tensor]) -> list[Tensor]:
-        uses, scalars = Counter(block.uses), {}
+        uses, scalars = Counter(block.uses), dict[Value, Tensor]()
         for value, x in zip(block.inputs, inputs, strict=True):
             if uses[value]:
                 (scope.live if value.size > 1 else scalars)[value] = x
@@ -133,8 +132,8 @@ class _Lowering:
         has_failed = scope.scalar(reductions.reduced(scope, "or", failed, over).node)
         inner = Scope(scope.processor, scope)
         places = Tensor(shape, nodes.select(failed.node, failed.place, failed.size - 1))
-        first, details = const(0), [scope.live[x] for x in op.operands[1:]]
-        if any(x.node.axes for x in details):
+        first, arrays = const(0), [scope.live[x] for x in op.operands[1:]]
+        if any(x.node.axes for x in arrays):
             first = inner.scalar(
                 reductions.reduced(inner, "minimum", places, over).node, (0, failed.size - 1)
             )
@@ -142,7 +141,7 @@ class _Lowering:
             nodes.apply("remainder", first / math.prod(shape[i + 1 :]), n)
             for i, n in enumerate(shape)
         ]
-        inner.add(Check(has_failed, number, [x.at(index) for x in details]))
+        inner.add(Check(has_failed, number, [x.at(index) for x in arrays]))
         scope.add(Branch(nodes.convert(has_failed, np.int32), [[], inner.statements]))
         return []
 
@@ -350,7 +349,7 @@ def _constant(scope: Scope, contents: hlo.Array) -> Tensor:
         row, column = axes_of(contents.shape)
         for is_lower, mask in (True, contents), (False, ~contents):
             offset = int(mask[0].sum()) - 1 if mask[0, 0] else -int(np.argmax(mask[:, 0]))
-            if np.array_equal(mask, np.tri(*mask.shape, offset, bool)):
+            if np.array_equal(mask, np.tri(len(mask), mask.shape[1], offset, bool)):
                 test = nodes.nonnegative(row + offset - column)
                 return Tensor(contents.shape, test if is_lower else nodes.apply("not", test))
     return Tensor.of(scope.constant(contents), contents.shape)

@@ -1,4 +1,4 @@
-"""Gives each temporary buffer a place: on the stack if it is tiny, or else in the kernel's scratch."""
+"""Gives each temporary buffer a place: on the stack if it is tiny, or else in scratch memory."""
 
 from __future__ import annotations
 
@@ -6,8 +6,7 @@ import bisect
 import itertools
 from typing import NamedTuple
 
-from zymase.backends.cpu.codegen.lowering import Lowered
-from zymase.backends.cpu.codegen.statements import Block, Buffer, Loop, Swap, everything_in
+from zymase.backends.cpu.codegen.statements import Block, Buffer, Loop, Lowered, Swap, everything_in
 from zymase.hlo.abi import ALIGNMENT
 
 _TINY, _STACK = 256, 1 << 15

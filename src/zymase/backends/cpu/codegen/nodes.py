@@ -280,9 +280,8 @@ def _alike(*args: Node | float) -> tuple[Node, ...]:
     return tuple([x if isinstance(x, Node) else const(x, dtype) for x in args])
 
 
-_COMPARISONS = dict(
-    EQ=np.equal, NE=np.not_equal, LT=np.less, LE=np.less_equal, GT=np.greater, GE=np.greater_equal
-)
+_COMPARISONS = {"EQ": np.equal, "NE": np.not_equal, "LT": np.less, "GT": np.greater}
+_COMPARISONS |= {"LE": np.less_equal, "GE": np.greater_equal}
 
 
 def compare(direction: str, left: Node | float, right: Node | float) -> Node:

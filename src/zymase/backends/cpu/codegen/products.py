@@ -219,7 +219,7 @@ def _packed(scope: Scope, x: Tensor, rank: int, width: int, first: int, count: i
 def _panels_of(
     scope: Scope, b: Tensor, rank: int, width: int, rows: int
 ) -> list[tuple[int, Tensor, tuple[int, int], Array]]:
-    """For runs of panels: the first, their count with the first element, strides and batch offsets."""
+    """For each run of panels: the first, their count and start, strides and batch offsets."""
     batch, depth, columns = b.shape[:rank], math.prod(b.shape[rank:-1]), b.shape[-1]
     plain, done, found = b.is_view and b.reshaped((*batch, depth, columns)), 0, []
     if plain and columns >= width:

@@ -156,8 +156,8 @@ def scattered_to_extremes(scope: Scope, op: Op, x: Tensor, source: Tensor, start
     kind = np.dtype(f"i{max(x.node.dtype.itemsize, 2)}")
     best, chosen, is_empty = const(0, x.node.dtype), const(-1, kind), const(True, BOOL)
     for number, tap in enumerate(itertools.product(*map(range, window))):
-        place = {axis: const(i) for axis, i in zip(taps, tap, strict=True) if axis.axes}
-        new, counts = nodes.substitute([element, is_inside], place)
+        at_tap = {axis: const(i) for axis, i in zip(taps, tap, strict=True) if axis.axes}
+        new, counts = nodes.substitute([element, is_inside], at_tap)
         wins = counts & (is_empty | nodes.apply("not", nodes.compare(direction, best, new)))
         best, chosen = (
             nodes.select(wins, new, best),

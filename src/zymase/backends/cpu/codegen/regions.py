@@ -17,9 +17,9 @@ MOVES = ("broadcast_in_dim", "transpose", "slice", "reverse", "dynamic_slice", "
 BARRIERS = ("optimization_barrier", LAYOUT_CONSTRAINT)
 _ARRANGING = {*MOVES, "concatenate", "pad", "constant", "iota", hlo.CHECK, *BARRIERS}
 _LEFT_TO_XLA = """
-    reduce_precision complex real imag fma exp2 log2 chlo._asin_acos_kernel chlo.bessel_i1e chlo.conj
-    chlo.digamma chlo.erf_inv chlo.is_inf chlo.is_neg_inf chlo.is_pos_inf chlo.mulhi chlo.polygamma
-    chlo.zeta
+    reduce_precision complex real imag fma exp2 log2 chlo._asin_acos_kernel chlo.bessel_i1e
+    chlo.conj chlo.digamma chlo.erf_inv chlo.is_inf chlo.is_neg_inf chlo.is_pos_inf chlo.mulhi
+    chlo.polygamma chlo.zeta
 """
 _PLAIN = {*hlo.ELEMENTWISE, *_ARRANGING, "dynamic_update_slice"} - {*_LEFT_TO_XLA.split()}
 _ON_COMPLEX = {

@@ -46,7 +46,7 @@ class Scope:
         self.dying: Collection[Value] = ()
         """Those among them that no later op needs."""
         self.writable: set[Buffer] = set()
-        self.line: SourceLine | None = parent and parent.line
+        self.line: SourceLine | None = parent.line if parent else None
         self._kept: dict[Tensor, Tensor] = {}
         self._registers: set[Node] = set()
         self.made: set[Buffer] = set()

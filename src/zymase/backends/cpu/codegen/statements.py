@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from zymase.backends.cpu.codegen.nodes import Node
 from zymase.errors import SourceLine
-from zymase.hlo import Array, DType
+from zymase.hlo import Array, DType, Op
 
 
 @dataclasses.dataclass(eq=False)
@@ -178,6 +178,14 @@ class Loop(Statement):
 
     def blocks(self) -> Sequence[Block]:
         return self.head, self.body
+
+
+class Lowered(NamedTuple):
+    statements: Block
+    sites: list[Op]
+    """Its checks, in the order of their numbers."""
+    placed: list[tuple[Buffer, int]]
+    """For each result, the buffer that holds it in the end, and its slot."""
 
 
 def everything_in(block: Block) -> Iterator[Statement]:

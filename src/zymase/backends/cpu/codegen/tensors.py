@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -91,7 +92,7 @@ class Tensor(NamedTuple):
             while (a := math.prod(self.shape[first:i])) != (b := math.prod(shape[start:j])):
                 i, j = (i + 1, j) if a < b else (i, j + 1)
             if own := [k for k in range(first, i) if self.shape[k] > 1]:
-                pairs = zip(own, own[1:], strict=False)
+                pairs = itertools.pairwise(own)
                 if not all(are_mergeable([self.node], old[k], old[m]) for k, m in pairs):
                     return None
                 index[own[-1]] = flat(new[start:j], shape[start:j])

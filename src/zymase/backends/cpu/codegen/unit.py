@@ -11,11 +11,12 @@ from zymase.backends.cpu import costs
 from zymase.backends.cpu.codegen import lowering, nodes
 from zymase.backends.cpu.codegen.complex_pairs import without_complex
 from zymase.backends.cpu.codegen.llvm.kernel import Writer
+from zymase.backends.cpu.codegen.llvm.probes import Probes
 from zymase.backends.cpu.codegen.llvm.text import Module
 from zymase.backends.cpu.codegen.regions import with_regions_outlined
 from zymase.backends.cpu.codegen.statements import Buffer, Loop, everything_in
 from zymase.hlo import Function, Value
-from zymase.hlo.abi import ALIGNMENT, Kernel, KernelSource, Processor, Weights
+from zymase.hlo.abi import ALIGNMENT, Kernel, KernelSource, Processor
 from zymase.hlo.rewrite import without_dead_code
 
 
@@ -35,7 +36,7 @@ class Unit:
         self._kernels: list[Kernel] = []
         self._constants: dict[bytes, int] = {}
         self._size = 0
-        self._weights: list[Weights] | None = [[]] if is_profiled else None
+        self._probes = Probes(processor) if is_profiled else None
 
     def kernel(
         self, function: Function, aliases: Mapping[int, int], preserved: Collection[int] = ()
@@ -45,7 +46,7 @@ class Unit:
         real = real if real is function else without_dead_code(real)
         with nodes.new_table():
             lowered = lowering.lower(real, self._processor, aliases, [*preserved])
-            writer = Writer(self._module, lowered, self._offset_of, self._weights)
+            writer = Writer(self._module, lowered, self._offset_of, self._probes)
             writer.write(f"@kernel{len(self._kernels)}")
         is_watched = any(
             isinstance(x, Loop) and x.is_watched for x in everything_in(lowered.statements)
@@ -88,4 +89,5 @@ class Unit:
         constants = memory[-memory.ctypes.data % ALIGNMENT :][: self._size]
         for contents, offset in self._constants.items():
             constants[offset : offset + len(contents)] = np.frombuffer(contents, np.uint8)
-        return KernelSource(str(self._module), constants, self._kernels, self._weights)
+        instruments = self._probes.instruments() if self._probes else None
+        return KernelSource(str(self._module), constants, self._kernels, instruments)

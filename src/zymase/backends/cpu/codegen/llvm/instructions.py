@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from zymase.backends.cpu.codegen.llvm.maths import FROM_LIBM
 from zymase.backends.cpu.codegen.llvm.text import Function, element_type, literal, suffix, vector_of
+from zymase.backends.cpu.codegen.maths import FROM_LIBM
 from zymase.backends.cpu.codegen.nodes import Node
 from zymase.hlo import BOOL, DType
 

@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from zymase.backends.cpu.codegen import costs, memory, nodes, schedule
+from zymase.backends.cpu.codegen import memory, nodes, schedule
 from zymase.backends.cpu.codegen.llvm import tiles
 from zymase.backends.cpu.codegen.llvm.instructions import Instructions
+from zymase.backends.cpu.codegen.llvm.probes import Probes, row_of
 from zymase.backends.cpu.codegen.llvm.text import UNLIKELY, Function, Module, element_type
 from zymase.backends.cpu.codegen.llvm.values import Values
-from zymase.backends.cpu.codegen.lowering import Lowered
 from zymase.backends.cpu.codegen.nodes import Node, const
 from zymase.backends.cpu.codegen.schedule import Schedule, Segment
 from zymase.backends.cpu.codegen.statements import (
@@ -26,6 +26,7 @@ from zymase.backends.cpu.codegen.statements import (
     Buffer,
     Check,
     Loop,
+    Lowered,
     Nest,
     Product,
     Statement,
@@ -33,9 +34,9 @@ from zymase.backends.cpu.codegen.statements import (
     everything_in,
 )
 from zymase.hlo import INDEX
-from zymase.hlo.abi import Weights
 
 _MOST_SEGMENTS = 27
+_WORTH_A_CLOCK = 4000
 _WORTH_A_FUNCTION = 1500
 """Cycles. Equal nests then share their code, and LLVM gets smaller functions."""
 
@@ -46,11 +47,11 @@ class Writer:
         module: Module,
         lowered: Lowered,
         constant: Callable[[Buffer], int],
-        weights: list[Weights] | None,
+        probes: Probes | None,
     ) -> None:
-        """`constant` gives a buffer's offset among the constants. A profile gets the `weights`."""
+        """`constant` gives a buffer's offset among the constants."""
         self._module, self._processor, self._lowered = module, module.processor, lowered
-        self._constant, self._weights = constant, weights
+        self._constant, self._probes = constant, probes
         self._parallel = {*self._parallel_loops(lowered.statements)}
         self.layout = memory.plan(lowered, self._parallel, self._processor.cores)
         assigned = Counter(
@@ -61,7 +62,7 @@ class Writer:
         )
         self._mutable = {x for x, count in assigned.items() if count > 1}
         self._f = f = Function(module)
-        self._table, self._scratch, self._constants, self._status, self._log, self._sample = (
+        self._table, self._scratch, self._constants, self._status, self._log, self._record = (
             self._args
         ) = [f.name("ptr") for _ in range(6)]
         self._addresses: dict[Buffer, str] = {}
@@ -91,15 +92,13 @@ class Writer:
         for buffer in sorted(used | {b for b, _ in self.layout.copies}, key=hash):
             if buffer not in private or buffer.contents is not None or buffer.slot is not None:
                 self._place(buffer)
-        self._block(self._lowered.statements)
+        with self._timed([]):
+            self._block(self._lowered.statements)
         for buffer, slot in self.layout.copies:
             source, target = self._address(buffer), f.get(f.offset(self._table, "ptr", slot), "ptr")
             with f.only_if(f.value("i1", f"icmp ne ptr {source}, {target}")):
                 sizes = ("i64", str(buffer.nbytes)), ("i1", "false")
                 f.call("void", "llvm.memcpy.p0.p0.i64", ("ptr", target), ("ptr", source), *sizes)
-        if self._weights is not None:  # XLA's ops, or Python, come next.
-            self._weights.append([])
-            f.do(f"store volatile i64 {len(self._weights) - 1}, ptr {self._sample}")
         f.do("ret void")
         self._module.define(
             f"void @NAME({', '.join(f'ptr {x}' for x in self._args)})", f.body(), name
@@ -147,44 +146,44 @@ class Writer:
         return Values(self._f, addresses.__getitem__, known)
 
     def _block(self, block: Block) -> None:
-        f = self._f
+        long = {x for x in block if self._probes and self._is_worth_a_clock(x)}
+        if self._probes:
+            self._probes.count(self._f, self._record, [x for x in block if x not in long])
         for x in block:
-            self._note(x)
-            match x:
-                case Assign():
-                    values = self._values(x)
-                    for register, value in zip(
-                        x.registers, [*map(values.of, x.values)], strict=True
-                    ):
-                        self._assign(register, value)
-                case Nest():
-                    self._nest(x)
-                case Product():
-                    self._product(x)
-                case Swap():
-                    for buffer, pointer in zip(
-                        x.pair, [*map(self._address, x.pair[::-1])], strict=True
-                    ):
-                        f.set(self._addresses[buffer], "ptr", pointer)
-                case Check():
-                    self._check(x)
-                case Branch():
-                    self._branch(x)
-                case Loop():
-                    self._shared_loop(x) if x in self._parallel else self._loop(x)
+            with self._timed([x]) if x in long else contextlib.nullcontext():
+                self._statement(x)
 
-    def _note(self, x: Statement) -> None:
-        """Tell a profiler's samples which statement runs."""
-        if self._weights is not None:
-            weights: Counter[object] = Counter({(x.line, type(x.line)): 0.1})
-            for node, count in (
-                costs.repeats(x.nodes()).items() if not isinstance(x, Product) else ()
-            ):
-                weights[node.line or x.line, type(node.line or x.line)] += (
-                    costs.cycles_of(node) * count
-                )
-            self._weights.append([(line, weight) for (line, _), weight in weights.items()])  # type: ignore[misc]
-            self._f.do(f"store volatile i64 {len(self._weights) - 1}, ptr {self._sample}")
+    def _is_worth_a_clock(self, x: Statement) -> bool:
+        is_outermost_loop = isinstance(x, Loop) and x in self._lowered.statements
+        is_long = schedule.cycles_in([x], self._processor) > _WORTH_A_CLOCK
+        return not self._is_task and (is_long or is_outermost_loop)
+
+    def _timed(self, statements: Block) -> contextlib.AbstractContextManager[None]:
+        if self._probes is None:
+            return contextlib.nullcontext()
+        return self._probes.timed(self._f, self._record, statements)
+
+    def _statement(self, x: Statement) -> None:
+        match x:
+            case Assign():
+                found = [*map(self._values(x).of, x.values)]
+                for register, value in zip(x.registers, found, strict=True):
+                    self._assign(register, value)
+            case Nest():
+                self._nest(x)
+            case Product():
+                self._product(x)
+            case Swap():
+                for buffer, pointer in zip(
+                    x.pair, [*map(self._address, x.pair[::-1])], strict=True
+                ):
+                    self._f.set(self._addresses[buffer], "ptr", pointer)
+            case Check():
+                self._check(x)
+            case Branch():
+                self._branch(x)
+            case Loop():
+                self._shared_loop(x) if x in self._parallel else self._loop(x)
 
     def _assign(self, register: Node, value: str) -> None:
         kind = element_type(register.dtype)
@@ -246,7 +245,7 @@ class Writer:
 
     @contextlib.contextmanager
     def _tasks(self, count: int) -> Iterator[tuple[str, str]]:
-        """What is written inside becomes a function, which gets the numbers of a task and a thread."""
+        """What is written inside becomes a function of the numbers of a task and a thread."""
         outer, was_task = self._f, self._is_task
         self._f, self._is_task = (inner := Function(self._module)), was_task or count > 1
         context, task, thread = inner.name("ptr"), inner.name("i64"), inner.name("i64")
@@ -315,23 +314,23 @@ class Writer:
             outer.variable(f"[{tasks * self._width} x i64]", "zeroinitializer"),
             self._status,
         )
-        before = self._variables, self._addresses
+        before = self._variables, self._addresses, self._record
         with self._tasks(tasks) as (task, thread):
             f, self._variables, self._addresses = self._f, {}, {**self._addresses, **addresses}
             self._addresses |= {
                 b: f.variable("ptr", p) for b, p in addresses.items() if b in self.layout.swapped
             }
             self._status = f.offset(reports, "i64", f.integer("mul", task, self._width))
+            self._record = row_of(f, self._record, thread) if self._probes else self._record
             for buffer in sorted(self.layout.private[x], key=hash):
                 self._place(buffer, thread)
             for register, value in registers.items():
                 self._assign(register, value)
-            with f.loop(
-                *(f.integer("add", first, i) for i in self._share(task, tasks, count))
-            ) as position:
+            low, high = (f.integer("add", first, i) for i in self._share(task, tasks, count))
+            with f.loop(low, high) as position:
                 self._assign(counter, position)
                 self._step(x)
-        (self._variables, self._addresses), self._status = before, status
+        (self._variables, self._addresses, self._record), self._status = before, status
         with outer.loop(0, tasks * self._width, self._width) as slot:
             report = outer.offset(reports, "i64", slot)
             with outer.only_if(outer.integer("icmp ne", outer.get(report, "i64"), 0), UNLIKELY):

@@ -53,7 +53,7 @@ class Module:
         self._globals[line] = None
 
     def define(self, signature: str, body: str, name: str | None = None) -> str:
-        """Returns its name. Functions without one are shared, if they differ only in their names."""
+        """Returns its name. Equal functions that are given none become one."""
         names: dict[str, str] = {}
         text = _LOCAL.sub(
             lambda m: names.setdefault(m[0], f"{m[0][0]}{len(names)}"),

@@ -129,18 +129,17 @@ def emit_block(
     """`firsts` are the addresses of the first elements of `a`, `b` and `c`."""
     (groups, rows, depth), element = (table.size for table in x.tables[:3]), element_type(x.a.dtype)
     width = x.tile.vectors * f.module.processor.vector_bytes // x.a.dtype.itemsize
-    place = []
+    place: list[str] = []
     for count in plan.blocks[::-1]:
         place.insert(0, f.integer("urem", number, count))
         number = f.integer("udiv", number, count)
     part, group, down, across = place
     a_groups, a_rows, a_steps, b_groups = map(address, x.tables)
 
-    def share(index: str, total: int, count: int) -> list[str]:
-        return [
-            f.integer("udiv", f.integer("mul", i, total), count)
-            for i in (index, f.integer("add", index, 1))
-        ]
+    def share(index: str, total: int, count: int) -> tuple[str, str]:
+        ends = index, f.integer("add", index, 1)
+        low, high = (f.integer("udiv", f.integer("mul", i, total), count) for i in ends)
+        return low, high
 
     def moved(pointer: str, *terms: tuple[str, int]) -> str:
         for index, step in terms:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
-from zymase.backends.cpu.codegen import costs, nodes
-from zymase.backends.cpu.codegen.llvm import maths
+from zymase.backends.cpu.codegen import costs, maths, nodes
 from zymase.backends.cpu.codegen.llvm.instructions import Instructions
 from zymase.backends.cpu.codegen.llvm.text import (
     UNLIKELY,
@@ -271,9 +270,8 @@ class Values:
             return f.do(f"store {kind} {value}, ptr {first}, align 1")
         for lane in range(width):
             one = f.value(element, f"extractelement {kind} {value}, i64 {lane}")
-            f.do(
-                f"store {element} {one}, ptr {f.offset(first, element, lane * (step or 0))}, align 1"
-            )
+            place = f.offset(first, element, lane * (step or 0))
+            f.do(f"store {element} {one}, ptr {place}, align 1")
 
     def _guarded(self, x: Node, width: int) -> str:
         f, ops = self.f, self._ops(x.dtype, width)
@@ -344,7 +342,7 @@ class Values:
         vectors: int,
         hoists: bool = True,
     ) -> None:
-        """Steps of up to so many `vectors`, and then the rest. `run(width)` gives what does a step."""
+        """Steps of up to so many `vectors`, then the rest. `run(width)` gives what does a step."""
         f, (low, high, roots) = self.f, piece
         count, first, last = (high - low).value, self.of(low), self.of(high)
         if count == 1:
@@ -392,9 +390,7 @@ class Values:
             )
             vectors = 1 << (vectors.bit_length() - 1)
         if count is None:
-            return [(n * lanes, None) for n in ({4: (4, 1)}.get(vectors) or (vectors,))] + [
-                (0, None)
-            ]
+            return [(n * lanes, None) for n in ((4, 1, 0) if vectors == 4 else (vectors, 0))]
         main, rest = count - count % (vectors * lanes), count % (vectors * lanes)
         return [
             (width * (width > 1), size)
@@ -407,10 +403,10 @@ class Values:
         pending, seen = list(roots), set(roots)
         while pending:
             x = pending.pop()
-            if along not in x.axes and all(y in self.known for y in x.axes):
-                if x.buffers and x.buffers.isdisjoint(self.unsafe) and x.kind != "const":
-                    self.of(x)
-                    continue
+            is_fixed = along not in x.axes and all(y in self.known for y in x.axes)
+            if is_fixed and x.buffers and x.buffers.isdisjoint(self.unsafe):
+                self.of(x)
+                continue
             args = x.args[:1] if x.kind == "guard" else () if x.kind == "fold" else x.args
             pending += (new := [y for y in args if y not in seen])
             seen.update(new)
