@@ -16,6 +16,8 @@ BACKEND_SWITCH = "xla_backend_extra_options"
 """An option whose value is a tuple of switches. Those that start with a dash go to LLVM."""
 SIGNAL_LOG = TensorType((4096,), np.dtype(np.uint8))
 """The numbers of the signals that have come during a run, and then zeros."""
+THOROUGH = "hot"
+"""The attribute of an LLVM function that gains from the slower passes."""
 HANDLER = "zymase_run"
 """The custom call that runs a kernel of ours.
 

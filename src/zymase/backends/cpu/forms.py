@@ -17,6 +17,7 @@ from zymase.hlo.composites import matrices as mx
 from zymase.hlo.composites.cumulative import CUMULATIVE
 
 _SMALL_MATRIX = 6
+_EXTREMES = {"maximum": "GE", "minimum": "LE"}
 
 
 @FORMS.on(CUMULATIVE, "reduce_window", "select_and_scatter", platform="cpu")
@@ -29,6 +30,8 @@ def _product(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
     if target.processor is None:
         return None
     dtype = op.result.dtype
+    if not all(x.size for x in inputs):
+        return [hlo.full(op.result.shape, 0, dtype)]
     if op.kind == "convolution" and hlo.is_float(dtype) and dtype.itemsize < 4:
         wide = [hlo.convert(x, np.float32) for x in inputs]
         return [
@@ -46,6 +49,18 @@ def _product(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
     for tile in tiles(target.processor):
         forms[f"{tile.rows} by {tile.vectors}"] = functools.partial(form, {TILE: tuple(tile)})
     return emit_fastest(op, inputs, target, forms, int(multiplications(op)))
+
+
+@FORMS.on("select", platform="cpu")
+def _first_extreme(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
+    """Python's `max` and `min` are traced in a form whose derivative shares a tie."""
+    test, both, first = inputs[0].made_by("compare"), inputs[1].made_by(*_EXTREMES), inputs[2]
+    if not (test and both and test.operands[1] is first and both.operands == test.operands[::-1]):
+        return None
+    if test.attrs["comparison_direction"] != _EXTREMES[both.kind] or hlo.is_complex(first.dtype):
+        return None
+    second = test.operands[0]
+    return [hlo.select(second > first if both.kind == "maximum" else second < first, second, first)]
 
 
 def _is_small_step(a: Value, target: Target) -> bool:

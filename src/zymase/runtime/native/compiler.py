@@ -12,7 +12,7 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
-from zymase.hlo.abi import Processor
+from zymase.hlo.abi import THOROUGH, Processor
 
 MOST_THREADS = 64
 _lock = threading.RLock()
@@ -49,7 +49,7 @@ def optimisation_level() -> int:
 
 
 def machine_code(text: str, processor: Processor) -> bytes:
-    """The vectors are already in the text, so a few cheap passes do."""
+    """The vectors are already in the text, so a few cheap passes do for all but scalar loops."""
     with _lock, llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         machine = _machine(processor, level := optimisation_level())
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -62,7 +62,12 @@ def machine_code(text: str, processor: Processor) -> bytes:
             passes.add_loop_rotate_pass()
             passes.add_new_gvn_pass()
             passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+        passes.run(module, builder)
+        for function in module.functions if level else ():
+            if any(THOROUGH.encode() in x.split() for x in function.attributes):
+                builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+                builder.getFunctionPassManager().run(function, builder)
         return bytes(machine.emit_object(module))
 
 

@@ -117,9 +117,9 @@ def _on_complex(op: Op, xs: list[Parts]) -> Parts:
                 for x, start in zip(*xs, strict=True)
             )
         case "scatter":
-            dims = op.attrs["scatter_dimension_numbers"]
+            dims, adds = op.attrs["scatter_dimension_numbers"], hlo.combiner_of(op.regions[0])
             return tuple(
-                hlo.scatter(x, xs[1][0], new, dims, hlo.add)
+                hlo.scatter(x, xs[1][0], new, dims, hlo.add if adds else lambda _, new: new)
                 for x, new in zip(xs[0], xs[2], strict=True)
             )
     return tuple(

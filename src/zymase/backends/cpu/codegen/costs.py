@@ -46,8 +46,10 @@ def is_costly(x: Node) -> bool:
     if x.bulk < 3 or x.kind == "load" and not x.args[0].buffers:  # noqa: RUF021
         return False
     parts = [y for y in nodes.walk([x]) if y.axes == x.axes or y.kind == "fold"]
-    loads = sum(y.kind == "load" for y in parts)
-    return loads > 1 or any(y.kind == "fold" for y in parts) or sum(map(cycles_of, parts)) > 3
+    arrays = {y.data for y in parts if y.kind == "load"}
+    is_gathered = any(y.kind == "load" and y.args[0].buffers for y in parts)
+    is_long = any(y.kind == "fold" for y in parts) or sum(map(cycles_of, parts)) > 3
+    return len(arrays) > 1 or is_gathered or is_long
 
 
 def lanes_of(roots: Sequence[Node], vector_bytes: int) -> int:

@@ -54,7 +54,14 @@ def independent_steps(loop: Loop, is_own: Collection[Buffer]) -> tuple[Node, Nod
         return None
     (counter,), comparison, inner = last.registers, test.values[0], [*everything_in(loop.body)]
     changing = {x for each in inner if isinstance(each, Assign) for x in each.registers}
-    if last.values[0] is not counter + 1 or comparison.data != "LT" or counter.dtype != nodes.INDEX:
+    first = loop.body[0]
+    if (
+        not isinstance(first, Assign)
+        or [*first.values] != [counter]
+        or counter.dtype != nodes.INDEX
+    ):
+        return None
+    if last.values[0] is not (position := first.registers[0]) + 1 or comparison.data != "LT":
         return None
     end = comparison.args[1]
     if comparison.args[0] is not counter or not changing.isdisjoint(nodes.walk([end])):
@@ -68,7 +75,7 @@ def independent_steps(loop: Loop, is_own: Collection[Buffer]) -> tuple[Node, Nod
         return None
     accesses = [*_accesses(inner)]
     for buffer in shared:
-        if not _is_split([i for b, i in accesses if b is buffer], counter, changing):
+        if not _is_split([i for b, i in accesses if b is buffer], position, changing):
             return None
     return counter, end
 
@@ -94,4 +101,4 @@ def _is_split(indices: Sequence[Node], counter: Node, changing: set[Node]) -> bo
     if len(forms) > 1 or not (step := abs(next(iter(forms))[0])):
         return False
     divisor = math.gcd(*steps, *(n - constants[0] for n in constants))
-    return max(spans) - min(spans) < step or step * (counter.high - counter.low - 1) < divisor
+    return max(spans) - min(spans) < step or step * (counter.high - counter.low) < divisor

@@ -14,11 +14,13 @@ from zymase.analysis.intervals import assume_range, range_of
 from zymase.analysis.loops import LoopAnalysis
 from zymase.backends.cpu.codegen import costs, nodes, products, reductions, tensors
 from zymase.backends.cpu.codegen.dependence import independent_steps, may_clash
+from zymase.backends.cpu.codegen.forwarding import forward_stores
 from zymase.backends.cpu.codegen.nodes import Node, const
-from zymase.backends.cpu.codegen.regions import BARRIERS, MOVES, written_into
+from zymase.backends.cpu.codegen.regions import BARRIERS, MOVES, branch_root
 from zymase.backends.cpu.codegen.scope import Scope, has_spans
 from zymase.backends.cpu.codegen.statements import (
     Assign,
+    Block,
     Branch,
     Buffer,
     Check,
@@ -31,6 +33,7 @@ from zymase.backends.cpu.costs import may_be_long
 from zymase.hlo import BOOL, INDEX, Op, Value
 from zymase.hlo.abi import Processor
 from zymase.hlo.composites.cumulative import CUMULATIVE
+from zymase.hlo.rewrite import live_ops
 
 _LARGEST_EXPRESSION = 160
 _MOST_LAZY_PARTS = 3
@@ -55,7 +58,7 @@ def lower(
         x = Tensor.of(buffer, arg.shape)
         inputs.append(x if arg.size > 1 else Tensor(arg.shape, scope.scalar(x.node)))
     scope.writable = {homes[i] for i in aliases if i not in preserved}
-    risky = [op for op in body.ops if op.has_effect or may_be_long(op)]
+    risky = [op for op in live_ops(body) if op.has_effect or may_be_long(op)]
     lowering.thawed = risky[-1] if risky else None, {homes[i] for i in aliases}
     results = lowering.block(scope, body, inputs)
     moves, placed, arg_of = {}, [], {result: homes[arg] for arg, result in aliases.items()}
@@ -79,13 +82,14 @@ class _Lowering:
         """The last op that may fail, and the buffers that may be written from then on."""
 
     def block(self, scope: Scope, block: hlo.Block, inputs: Sequence[Tensor]) -> list[Tensor]:
-        uses, scalars = Counter(block.uses), dict[Value, Tensor]()
+        ops, scalars = live_ops(block), dict[Value, Tensor]()
+        uses = Counter([*block.results, *(x for op in ops for x in op.inputs)])
         for value, x in zip(block.inputs, inputs, strict=True):
             if uses[value]:
                 (scope.live if value.size > 1 else scalars)[value] = x
         if scope.parent is None and self.thawed[0] is None:
             scope.writable |= self.thawed[1]
-        for op in block.ops:
+        for op in ops:
             uses.subtract(op.inputs)
             scope.dying, scope.line = {x for x in op.inputs if not uses[x]}, op.line or scope.line
             nodes.set_line(scope.line)
@@ -126,7 +130,8 @@ class _Lowering:
         failed, number = scope.live[op.operands[0]], len(self.sites)
         if failed.size == 1:
             details = [scope.live[x].node for x in op.operands[1:]]
-            scope.add(Check(_with_quick_pass(op, failed.node, details), number, details))
+            check = Check(failed.node, number, details)
+            _check_index(scope, check) if _is_of_an_index(op, details) else scope.add(check)
             return []
         shape, over = failed.shape, range(len(failed.shape))
         has_failed = scope.scalar(reductions.reduced(scope, "or", failed, over).node)
@@ -158,13 +163,10 @@ class _Lowering:
         captures, homes = self._captured(scope, op), list[Buffer | Node]()
         given: dict[Value, Tensor] = {}
         for index, y in enumerate(op.results):
-            roots = [written_into(side.results[index]) for side in op.regions]
-            root = next(
-                (x for x in roots if x in captures and x in scope.dying and x not in given), None
-            )
+            root = branch_root(op, index)
             if y.size == 1:
                 homes.append(scope.register(y.dtype))
-            elif root is None or root.size != y.size:
+            elif root is None or root in given or root not in scope.dying:
                 homes.append(scope.buffer(y.size, y.dtype))
             else:
                 homes.append(buffer := scope.claim(root, [x for x in captures if x is not root]))
@@ -212,7 +214,14 @@ class _Lowering:
         (goes_on,) = self.block(
             head, condition, carries + [scope.live[x] for x in condition.captures]
         )
-        results = self.block(step, body, carries + [scope.live[x] for x in body.captures])
+        inputs = carries + [scope.live[x] for x in body.captures]
+        counters = {}
+        for i in filter(analysis.strides.__contains__, carried):  # A step never has the last value.
+            inside = step.register(body.args[i].dtype, analysis.range_inside(i))
+            step.add(Assign([inside], [inputs[i].node]))
+            counters[inside] = inputs[i].node, analysis.strides[i]
+            inputs[i] = Tensor((), inside)
+        results = self.block(step, body, inputs)
         _finish(step, homes, [results[i] for i in carried])
         steps = math.inf if analysis.bound is None else analysis.bound
         is_counted = analysis.bound is not None or not analysis.may_stop_early
@@ -226,6 +235,9 @@ class _Lowering:
             buffers,
         )
         loop.independent = independent_steps(loop, step.made - {*buffers})
+        if counters and not loop.independent:
+            for start in forward_stores(loop, counters):
+                scope.add(start)
         scope.add(loop)
         scope.own(buffers)
         return carries
@@ -268,29 +280,34 @@ def _is_overwritten(op: Op, loop: LoopAnalysis, index: int) -> bool:
     return counts and is_whole and condition.args[index] not in condition.uses
 
 
-def _with_quick_pass(op: Op, failed: Node, details: Sequence[Node]) -> Node:
-    """For the check of an index, one unsigned comparison that passes most."""
+def _is_of_an_index(op: Op, details: Sequence[Node]) -> bool:
+    """Whether a check has an index and a length as details, and passes if the index is below it."""
     if len(details) != 2 or details[0].dtype != INDEX or details[1].kind != "const":
-        return failed
+        return False
     pending, length = [op.operands[0]], details[1].data
     for test in pending:  # It grows meanwhile.
         if both := test.made_by("or"):
             pending += both.operands
             continue
         comparison = test.made_by("compare")
-        if (
-            not comparison
-            or comparison.operands[0] is not op.operands[1]
-            or (limit := comparison.operands[1].splat) is None
-        ):
-            return failed
-        if not {"LT": limit <= 0, "GE": limit >= length}.get(
-            comparison.attrs["comparison_direction"]
-        ):
-            return failed
-    return nodes.make(
-        "unless_inside", BOOL, (details[0], const(False, BOOL), failed), int(length) - 1
-    )
+        if not comparison or comparison.operands[0] is not op.operands[1]:
+            return False
+        limit, direction = comparison.operands[1].splat, comparison.attrs["comparison_direction"]
+        if limit is None or not {"LT": limit <= 0, "GE": limit >= length}.get(direction):
+            return False
+    return bool(length > 0)
+
+
+def _check_index(scope: Scope, check: Check) -> None:
+    """One unsigned comparison shows that an index needs no check, no wrapping and no clamp."""
+    index, length = check.details[0], int(check.details[1].data)
+    wrapped = scope.scalar(nodes.select(scope.scalar(index < 0), index + length, index))
+    clamped, place = nodes.clamp(wrapped, 0, length - 1), scope.register(INDEX, (0, length - 1))
+    is_outside = nodes.compare("GE", nodes.convert(index, np.uint64), length)
+    usual, unusual = ([Assign([place], [x], line=scope.line)] for x in (index, clamped))
+    sides: list[Block] = [[*usual], [check, *unusual]]
+    scope.add(Branch(nodes.convert(is_outside, np.int32), sides, is_last_rare=True))
+    scope.note(clamped, place)
 
 
 def _array_op(scope: Scope, op: Op) -> Tensor:
@@ -304,8 +321,7 @@ def _array_op(scope: Scope, op: Op) -> Tensor:
             shape, nodes.convert(axes_of(shape)[op.attrs["iota_dimension"]], op.result.dtype)
         )
     if kind in hlo.ELEMENTWISE or kind == "bitcast_convert":
-        node = tensors.elementwise(op, [scope.live[x].node for x in op.operands])
-        return Tensor(shape, _with_quick_index(scope, op, node) if node.kind == "clamp" else node)
+        return Tensor(shape, tensors.elementwise(op, [scope.live[x].node for x in op.operands]))
     if kind in ("dynamic_update_slice", "scatter"):
         return _write(scope, op)
     for value in op.operands:
@@ -362,28 +378,6 @@ def _started(combiner: str, start: Node, x: Tensor) -> Tensor:
     return Tensor(x.shape, nodes.apply(combiner, start, x.node))
 
 
-def _with_quick_index(scope: Scope, op: Op, clamped: Node) -> Node:
-    """A negative index wraps round and is then clamped. One test shows that it needs neither."""
-    wrap = op.operands[1].made_by("select")
-    test = wrap and wrap.operands[0].made_by("compare")
-    if not (wrap and test) or clamped.axes or clamped.data[0] or test.operands[1].splat != 0:
-        return clamped
-    is_wrap = test.attrs["comparison_direction"] == "LT" and test.operands[0] is wrap.operands[2]
-    made = next(
-        (
-            x
-            for x in scope.statements[-3:]
-            if isinstance(x, Assign) and clamped.args[0] in x.registers
-        ),
-        None,
-    )
-    if not is_wrap or made is None or made.values[0].kind != "select":
-        return clamped
-    index = made.values[0].args[2]
-    quick = nodes.make("unless_inside", INDEX, (index, index, clamped), clamped.data[1])
-    return scope.scalar(quick, clamped.data)
-
-
 def _prepare(scope: Scope, op: Op, value: Value) -> None:
     """Compute now what the op would otherwise compute again and again."""
     node = scope.live[value].node
@@ -435,9 +429,7 @@ def _write(scope: Scope, op: Op) -> Tensor:
     target, *rest = op.operands
     shape, is_scatter = target.shape, op.kind == "scatter"
     if is_scatter:
-        buffer = (
-            scope.claim(target) if target.size > 1 else scope.copied(scope.live[target]).node.data
-        )
+        buffer = scope.claim(target)
         for value in rest:
             if buffer in scope.live[value].node.buffers:
                 scope.copied(scope.live[value])
@@ -458,7 +450,7 @@ def _write(scope: Scope, op: Op) -> Tensor:
     )
     if may_clash(buffer, place, [scope.live[update].node]):
         scope.copied(scope.live[update])
-    scope.store(buffer, place, scope.live[update])
+    scope.store(buffer, place, scope.live[update], lasts=True)
     return Tensor.of(buffer, shape)
 
 
@@ -486,7 +478,7 @@ def _scatter(scope: Scope, op: Op, buffer: Buffer, indices: Tensor, updates: Ten
     overlaps = any(
         start.axes and offset.axes for start, offset in zip(starts, offsets, strict=True)
     )
-    serial = axes if overlaps else serial
+    serial += [x for x in axes if x in own and overlaps]
     scope.write(
         updates.shape, [Store(buffer, place, value, functools.reduce(Node.__and__, inside))], serial
     )

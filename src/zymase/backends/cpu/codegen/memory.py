@@ -20,6 +20,9 @@ class Layout(NamedTuple):
     private: dict[Loop, set[Buffer]]
     """For a loop that threads share, the buffers of which each has its own."""
     swapped: set[Buffer]
+    apart: dict[Loop, dict[Buffer, Buffer]]
+    """The buffers that have memory of their own throughout a loop, each with the first of those
+    that it may be swapped with."""
     copies: list[tuple[Buffer, int]]
     """In this order, the results that may not be in their slot when the kernel ends."""
 
@@ -37,6 +40,9 @@ def plan(lowered: Lowered, parallel: set[Loop], threads: int) -> Layout:
         if isinstance(swap, Swap) and groups[swap.pair[0]] is not groups[swap.pair[1]]:
             both = groups[swap.pair[0]] + groups[swap.pair[1]]
             groups.update(dict.fromkeys(both, both))
+    for buffer in lives:
+        if buffer.slot is not None or buffer.contents is not None:
+            lives[buffer] = [0, 2**62]
     copies = []
     for buffer, slot in lowered.placed:
         lives.setdefault(buffer, [0, 0])[1] = 2**62
@@ -66,7 +72,15 @@ def plan(lowered: Lowered, parallel: set[Loop], threads: int) -> Layout:
     offsets = _packed(sizes, spans)
     scratch = max((offsets[b] + size for b, size in sizes.items()), default=0)
     swapped = {b for b, group in groups.items() if len(group) > 1}
-    return Layout(offsets, scratch, {*tiny}, private, swapped, copies)
+    inner = {y for x in loops for y in everything_in([*x.head, *x.body])}
+    apart = {
+        loop: {
+            b: groups[b][0] for b, (first, last) in spans.items() if first <= start < end <= last
+        }
+        for loop, (start, end) in loops.items()
+        if loop not in inner
+    }
+    return Layout(offsets, scratch, {*tiny}, private, swapped, apart, copies)
 
 
 def _measure(

@@ -165,7 +165,7 @@ def scattered_to_extremes(scope: Scope, op: Op, x: Tensor, source: Tensor, start
         )
         is_empty &= nodes.apply("not", counts)
     chosen = scope.copied(Tensor(source.shape, chosen)).node
-    result = scope.copied(Tensor(x.shape, start)).node.data
+    scope.store(result := scope.buffer(x.size, start.dtype), x.place, Tensor(x.shape, start))
     place, is_chosen = (
         flat(index, x.shape),
         nodes.compare("EQ", chosen, nodes.convert(flat(taps, window), kind)),

@@ -37,16 +37,17 @@ def is_supported(op: Op) -> bool:
         return False
     if op.kind in hlo.CONTROL_FLOW:
         return all(map(is_whole_kernel, op.regions))
-    combiner = (
-        hlo.combiner_of(op.regions[-1]) if op.regions and not op.regions[-1].captures else None
-    )
+    if any(region.has_effect or region.captures for region in op.regions):
+        return False
+    combiner = hlo.combiner_of(op.regions[-1]) if op.regions else None
     if any(hlo.is_complex(x.dtype) for x in values):
         if op.kind == "compare":
             return op.attrs["comparison_direction"] in ("EQ", "NE")
-        is_sum = op.kind in ("reduce", "scatter") and combiner == "add"
+        is_by_parts = op.kind in ("reduce", "scatter") and combiner == "add"
+        is_by_parts |= op.kind == "scatter" and op.regions[0].results[0] is op.regions[0].args[1]
         if op.kind in ("real", "imag", "complex"):
             return True
-        if op.kind not in _ON_COMPLEX and not is_sum:
+        if op.kind not in _ON_COMPLEX and not is_by_parts:
             return False
     is_uniform = len({x.dtype for x in values}) == 1
     match op.kind:
@@ -88,21 +89,27 @@ def is_supported(op: Op) -> bool:
 def is_whole_kernel(block: Block) -> bool:
     values = (*block.args, *block.results)
     fits = all(x.dtype in DTYPES and x.size and not x.type.opaque for x in values)
-    return fits and all(map(is_supported, block.ops))
+    return fits and all(map(is_supported, live_ops(block)))
 
 
 def written_into(x: Value) -> Value:
-    """The array that a chain of writes, loops and branches has turned into `x`."""
+    """The array that a chain of writes, loops and branches in its block has turned into `x`."""
     while op := x.made_by("dynamic_update_slice", "scatter", "reshape", *hlo.CONTROL_FLOW):
         index = op.results.index(x)
-        if op.kind not in hlo.BRANCHES:
-            x = op.operands[index]
-            continue
-        roots = (written_into(side.results[index]) for side in op.regions)
-        if (outer := next((y for y in roots if y in op.inputs), None)) is None:
-            break
-        x = outer
+        before = branch_root(op, index) if op.kind in hlo.BRANCHES else op.operands[index]
+        if before is None or before.block is not x.block:
+            return before or x
+        x = before
     return x
+
+
+def branch_root(op: Op, index: int) -> Value | None:
+    """The outer array that some side of a branch turns into this result."""
+    for side in op.regions:
+        result = side.results[index]
+        if (root := written_into(result) if result.block is side else result) in side.captures:
+            return root
+    return None
 
 
 Outline = Callable[[Function, Sequence[Value], dict[int, int]], Sequence[Value]]

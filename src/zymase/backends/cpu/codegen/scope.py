@@ -49,6 +49,8 @@ class Scope:
         self.line: SourceLine | None = parent.line if parent else None
         self._kept: dict[Tensor, Tensor] = {}
         self._registers: set[Node] = set()
+        self._held: dict[Node, Node] = {}
+        """The registers that hold expressions without loads, which therefore stay valid."""
         self.made: set[Buffer] = set()
 
     def add(self, statement: Statement) -> None:
@@ -79,12 +81,22 @@ class Scope:
         is_tighter = bounds and not nodes.is_bounded(x) and max(map(abs, bounds)) < nodes.FAR
         if all(y.kind in ("const", "register") for y in parts) and not is_tighter:
             return x
+        scope: Scope | None = self
+        while scope:
+            if x in scope._held:
+                return scope._held[x]
+            scope = scope.parent
         low, high = bounds or (x.low, x.high)
         new = self.register(
             x.dtype, (max(low, x.low), min(high, x.high)) if x.dtype.kind in "iu" else None
         )
         self.add(Assign([new], [x]))
+        self.note(x, new)
         return new
+
+    def note(self, x: Node, register: Node) -> None:
+        if not x.buffers:
+            self._held[x] = register
 
     def write(
         self, shape: Sequence[int], stores: Sequence[Store], serial: Sequence[Node] = ()
@@ -92,19 +104,18 @@ class Scope:
         """The caller has made sure that nothing needs what it overwrites."""
         self.add(Nest([x for x in axes_of(shape) if x.axes], stores, serial))
 
-    def store(self, buffer: Buffer, place: Node, x: Tensor) -> None:
-        """`x` to these places. What it has in common with later values is stored too."""
-        self._store_all(x.shape, [Store(buffer, place, x.node, const(True, BOOL))])
+    def store(self, buffer: Buffer, place: Node, x: Tensor, lasts: bool = False) -> None:
+        """`x` to these places. What it has in common with later values is stored too.
 
-    def _store_all(self, shape: tuple[int, ...], stores: list[Store]) -> None:
-        roots = [store.value for store in stores]
-        shared = [] if has_spans(roots) else self._shared(shape, roots)
-        new = {
-            x: Tensor.of(self.buffer(Tensor(shape, x).size, x.dtype), shape).node for x in shared
-        }
-        more = [Store(y.data, y.args[0], x, const(True, BOOL)) for x, y in new.items()]
-        self.write(shape, stores + more)
-        self._replace(shape, new)
+        If it `lasts`, only one who claims the buffer overwrites it, so later values may read it.
+        """
+        shared = [] if has_spans([x.node]) else self._shared(x.shape, [x.node])
+        new = {y: Tensor.of(self.buffer(x.size, y.dtype), x.shape).node for y in shared}
+        if lasts and x.node in new:
+            del new[x.node]
+        more = [Store(y.data, y.args[0], z, const(True, BOOL)) for z, y in new.items()]
+        self.write(x.shape, [Store(buffer, place, x.node, const(True, BOOL)), *more])
+        self._replace(x.shape, {y: nodes.load(buffer, place) for y in shared} | new)
 
     def _shared(self, shape: tuple[int, ...], roots: Sequence[Node]) -> list[Node]:
         """The largest costly parts of these expressions that later values have too."""
@@ -196,7 +207,7 @@ class Scope:
     def claim(self, value: Value, also_spare: Collection[Value] = ()) -> Buffer:
         """A buffer with this value, which no later op reads. Nor does any of `also_spare`."""
         x = self.live[value]
-        if not x.whole and value in self.dying and value not in also_spare:
+        if not x.whole and value in self.dying and value not in also_spare and x.size > 1:
             x = self.materialised(value)
         if (buffer := x.whole) and buffer in self.writable:
             others = [v for v in self.readers(buffer) if v not in self.dying or v in also_spare]

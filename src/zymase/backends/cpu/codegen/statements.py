@@ -150,6 +150,7 @@ class Branch(Statement):
     chosen: Node
     """The number of the side. One that is out of range picks the last."""
     sides: Sequence[Block]
+    is_last_rare: bool = False
 
     def nodes(self) -> Sequence[Node]:
         return [self.chosen]

@@ -17,7 +17,6 @@ from zymase.backends.cpu.codegen.regions import with_regions_outlined
 from zymase.backends.cpu.codegen.statements import Buffer, Loop, everything_in
 from zymase.hlo import Function, Value
 from zymase.hlo.abi import ALIGNMENT, Kernel, KernelSource, Processor
-from zymase.hlo.rewrite import without_dead_code
 
 
 def _interrupt() -> hlo.Op:
@@ -43,7 +42,6 @@ class Unit:
     ) -> Kernel:
         """For a function of supported ops. See `lowering.lower`."""
         real = without_complex(function)
-        real = real if real is function else without_dead_code(real)
         with nodes.new_table():
             lowered = lowering.lower(real, self._processor, aliases, [*preserved])
             writer = Writer(self._module, lowered, self._offset_of, self._probes)

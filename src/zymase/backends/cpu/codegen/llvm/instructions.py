@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from zymase.analysis.intervals import range_of_dtype
 from zymase.backends.cpu.codegen.llvm.text import Function, element_type, literal, suffix, vector_of
 from zymase.backends.cpu.codegen.maths import FROM_LIBM
 from zymase.backends.cpu.codegen.nodes import Node
@@ -62,8 +63,7 @@ class Instructions:
         old, element = self._dtype, element_type(dtype)
         new = vector_of(element, self._width)
         if old.kind == "f" and dtype.kind != "f":
-            name = f"llvm.fpto{'us'[dtype.kind == 'i']}i.sat.{suffix(element, self._width)}"
-            return self._f.call(new, f"{name}.{suffix(self._element, self._width)}", (self.type, x))
+            return self._truncated(x, dtype)
         is_wider = old == BOOL or dtype.itemsize > old.itemsize
         if dtype.kind == "f":
             op = (
@@ -76,6 +76,20 @@ class Instructions:
         else:
             op = f"{'zs'[self._is_signed]}ext" if is_wider else "trunc"
         return x if new == self.type else self._f.value(new, f"{op} {self.type} {x} to {new}")
+
+    def _truncated(self, x: str, dtype: DType) -> str:
+        """With saturation, and 0 for NaN. LLVM's intrinsic for that takes a vector apart."""
+        whole, (low, high) = Instructions(self._f, dtype, self._width), range_of_dtype(dtype)
+        op = f"fpto{'us'[dtype.kind == 'i']}i {self.type} {x} to {whole.type}"
+        found = whole.select(
+            self.compare("GE", x, self.constant(low)),
+            self._f.value(whole.type, op),
+            whole.constant(0),
+        )
+        found = whole.select(self.compare("LT", x, self.constant(low)), whole.constant(low), found)
+        return whole.select(
+            self.compare("GE", x, self.constant(high + 1)), whole.constant(high), found
+        )
 
     def apply(self, kind: str, args: Sequence[str], node: Node | None = None) -> str:
         """The `node`, if there is one, has the bounds of the operands."""

@@ -35,6 +35,7 @@ from zymase.backends.cpu.codegen.statements import (
 )
 from zymase.hlo import INDEX
 
+Step = Callable[[Sequence[Node]], None]
 _MOST_SEGMENTS = 27
 _WORTH_A_CLOCK = 4000
 _WORTH_A_FUNCTION = 1500
@@ -70,6 +71,7 @@ class Writer:
         self._variables: dict[Node, str] = {}
         self._known: dict[Node, str] = {}
         self._is_task = False
+        self._outermost: Loop | None = None
         self._width = 1 + max((len(op.operands) - 1 for op in lowered.sites), default=0)
 
     def _parallel_loops(self, block: Block) -> Iterator[Loop]:
@@ -100,9 +102,7 @@ class Writer:
                 sizes = ("i64", str(buffer.nbytes)), ("i1", "false")
                 f.call("void", "llvm.memcpy.p0.p0.i64", ("ptr", target), ("ptr", source), *sizes)
         f.do("ret void")
-        self._module.define(
-            f"void @NAME({', '.join(f'ptr {x}' for x in self._args)})", f.body(), name
-        )
+        self._module.define(f"void @NAME({', '.join(f'ptr {x}' for x in self._args)})", f, name)
 
     def _place(self, buffer: Buffer, thread: str | None = None) -> None:
         f = self._f
@@ -143,7 +143,14 @@ class Writer:
 
     def _values(self, x: Statement) -> Values:
         addresses, known = self._inputs(x)
-        return Values(self._f, addresses.__getitem__, known)
+        return Values(self._f, addresses.__getitem__, known, self._tag)
+
+    def _tag(self, buffer: Buffer) -> str:
+        if self._outermost is None:
+            return ""
+        return self._module.alias_tag(
+            self._outermost, self.layout.apart[self._outermost].get(buffer)
+        )
 
     def _block(self, block: Block) -> None:
         long = {x for x in block if self._probes and self._is_worth_a_clock(x)}
@@ -183,7 +190,9 @@ class Writer:
             case Branch():
                 self._branch(x)
             case Loop():
+                outer, self._outermost = self._outermost, self._outermost or x
                 self._shared_loop(x) if x in self._parallel else self._loop(x)
+                self._outermost = outer
 
     def _assign(self, register: Node, value: str) -> None:
         kind = element_type(register.dtype)
@@ -213,7 +222,7 @@ class Writer:
         cases = " ".join(
             f"i32 {number}, label %{label}" for number, label in enumerate(labels[:-1])
         )
-        f.do(f"switch i32 {chosen}, label %{labels[-1]} [{cases}]")
+        f.do(f"switch i32 {chosen}, label %{labels[-1]} [{cases}]{UNLIKELY * x.is_last_rare}")
         for label, side in zip(labels, x.sides, strict=True):
             f.start(label)
             self._block(side)
@@ -233,6 +242,9 @@ class Writer:
 
     def _step(self, x: Loop) -> None:
         f = self._f
+        f.has_scalar_loops |= not any(isinstance(y, Nest) and y.axes for y in x.body) and not any(
+            isinstance(y, Product | Loop) for y in x.body
+        )
         if x.is_watched:
             first = f.value("i8", f"load volatile i8, ptr {self._log}")
             with f.only_if(f.value("i1", f"icmp ne i8 {first}, 0"), UNLIKELY):
@@ -263,7 +275,7 @@ class Writer:
             ]
         inner.entry[:0] = loads
         function = self._module.define(
-            f"void @NAME(ptr {context}, i64 {task}, i64 {thread}) noinline", inner.body()
+            f"void @NAME(ptr {context}, i64 {task}, i64 {thread}) noinline", inner
         )
         if count == 1:
             outer.do(f"call void {function}(ptr {packed}, i64 0, i64 0)")
@@ -362,7 +374,8 @@ class Writer:
             self._tasks(tasks) if is_apart else contextlib.nullcontext(("0", "0")) as (task, _),
             contextlib.ExitStack() as strips,
         ):
-            values = Values(self._f, addresses.__getitem__, known)
+            tag = (lambda _: "") if is_apart else self._tag  # Tags would make equal nests differ.
+            values = Values(self._f, addresses.__getitem__, known, tag)
             values.unsafe = frozenset(store.buffer for store in plan.stores if x.serial)
             bounds = {axis: (const(0), const(axis.extent)) for axis in plan.axes}
 
@@ -408,12 +421,33 @@ def _loops(
         length = piece.high.high - piece.low.low
         left = most // len(pieces) if length > 4 else 1
 
-        step = functools.partial(_loops, values, plan, bounds, depth + 1, most=max(left, 1))
+        step: Step = functools.partial(_loops, values, plan, bounds, depth + 1, most=max(left, 1))
         has_folds = any(x.kind == "fold" for x in nodes.walk(piece.roots))
         vectors = (4 if has_folds else 2) * (is_last and plan.is_vectorised)
         # A load may be out of bounds where the store's condition fails, or an inner loop is empty.
         hoists = is_last and all(x.value is True for x in piece.roots[2::3])
+        if hoists and not vectors and len(pieces) == 1 and piece.low.high < piece.high.low:
+            step = _with_recurrence(values, plan, axis, piece, step)
         values.loop(axis, piece, lambda _, step=step: contextlib.nullcontext(step), vectors, hoists)  # type: ignore[misc]
+
+
+def _with_recurrence(
+    values: Values, plan: Schedule, axis: Node, piece: Segment, step: Step
+) -> Step:
+    """What a step stores and the next one loads stays in a register meanwhile."""
+    (store, *others), f = schedule.with_roots(plan.stores, piece.roots), values.f
+    before = nodes.load(store.buffer, nodes.substitute([store.place], {axis: axis - 1})[0])
+    if others or not nodes.stride(store.place, axis) or before not in store.value.args:
+        return step
+    kind = element_type(before.dtype)
+    carried = f.variable(kind, values.of(nodes.substitute([before], {axis: piece.low})[0]))
+
+    def carrying(roots: Sequence[Node]) -> None:
+        values.known[before] = f.get(carried, kind)
+        f.set(carried, kind, values.of(store.value))
+        step(roots)
+
+    return carrying
 
 
 def _stores(values: Values, plan: Schedule, roots: Sequence[Node]) -> None:

@@ -10,10 +10,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from zymase.hlo import BOOL, DType
-from zymase.hlo.abi import Processor
+from zymase.hlo.abi import THOROUGH, Processor
 
 _NAME = re.compile(r"%v\d+\b")
 _LOCAL = re.compile(r"(?<![\w.])[vL]\d+\b")
+_MOST_THOROUGH_LINES = 5000
 UNLIKELY = ", !prof !0"
 
 
@@ -47,19 +48,30 @@ class Module:
         """Of each value, in any function."""
         self.numbers = itertools.count()
         self._globals: dict[str, None] = {}
+        self._tags: dict[tuple[object, ...], int] = {}
         self._functions: dict[str, str] = {}
 
     def declare(self, line: str) -> None:
         self._globals[line] = None
 
-    def define(self, signature: str, body: str, name: str | None = None) -> str:
+    def alias_tag(self, domain: object, kind: object) -> str:
+        """Accesses of one domain and different kinds never touch the same memory."""
+        if (domain, kind) not in self._tags:
+            root = self._tags.setdefault((domain,), 2 * len(self._tags) + 1)
+            own = self._tags[domain, kind] = 2 * len(self._tags) + 1
+            self.declare(f'!{root} = !{{!"{root}"}}')
+            self.declare(f'!{own} = !{{!"{own}", !{root}, i64 0}}')
+            self.declare(f"!{own + 1} = !{{!{own}, !{own}, i64 0}}")
+        return f", !tbaa !{self._tags[domain, kind] + 1}"
+
+    def define(self, signature: str, function: Function, name: str | None = None) -> str:
         """Returns its name. Equal functions that are given none become one."""
         names: dict[str, str] = {}
         text = _LOCAL.sub(
             lambda m: names.setdefault(m[0], f"{m[0][0]}{len(names)}"),
-            f"{signature} #0 {{\n{body}\n}}",
+            f"{signature} #0{function.attributes()} {{\n{function.body()}\n}}",
         )
-        text = f"{'' if name else 'internal '}{text}"
+        text = text.replace("@NAME", name) if name else f"internal {text}"
         return self._functions.setdefault(text, name or f"@f{len(self._functions)}")
 
     def __str__(self) -> str:
@@ -81,6 +93,7 @@ class Function:
         self.entry: list[str] = []
         self._lines: list[str] = []
         self._own: set[str] = set()
+        self.has_scalar_loops = False
 
     def name(self, kind: str) -> str:
         new = f"%v{next(self.module.numbers)}"
@@ -163,6 +176,9 @@ class Function:
         """Those of the enclosing function that it uses."""
         used = dict.fromkeys(_NAME.findall("\n".join([*self.entry, *self._lines])))
         return [name for name in used if name not in self._own]
+
+    def attributes(self) -> str:
+        return f" {THOROUGH}" * (self.has_scalar_loops and len(self._lines) < _MOST_THOROUGH_LINES)
 
     def body(self) -> str:
         return "\n".join([*self.entry, *self._lines])

@@ -71,7 +71,7 @@ def _tile_function(module: Module, dtype: DType, tile: Tile) -> str:
         f.do(f"store {kind} {f.get(sums[cell], kind)}, ptr {place}, align 1")
     f.do("ret void")
     parameters = ", ".join(f"{each} {name}" for each, name in zip(kinds, args, strict=True))
-    return module.define(f"void @NAME({parameters}) noinline", f.body())
+    return module.define(f"void @NAME({parameters}) noinline", f)
 
 
 class Blocking(NamedTuple):

@@ -24,6 +24,7 @@ from zymase.hlo import BOOL, INDEX, DType
 _WORK_OF_A_STEP = 48
 """Cycles. A step takes several vectors, to hide the latency of each, until it has this much."""
 _MOST_SEGMENTS = 5
+_CHOOSE_THEIR_ARGUMENTS = ("load", "guard", "fold")
 
 
 def _lanes(numbers: Sequence[object], element: str = "i32") -> str:
@@ -32,9 +33,14 @@ def _lanes(numbers: Sequence[object], element: str = "i32") -> str:
 
 class Values:
     def __init__(
-        self, function: Function, address: Callable[[Buffer], str], known: dict[Node, str]
+        self,
+        function: Function,
+        address: Callable[[Buffer], str],
+        known: dict[Node, str],
+        tag: Callable[[Buffer], str] = lambda _: "",
     ) -> None:
-        self.f, self._address = function, address
+        """`tag` gives the metadata that tells LLVM which memory a buffer may share."""
+        self.f, self._address, self._tag = function, address, tag
         self.known = known
         """The nodes that have a value here. For the axis of the vectors, it is the first lane's."""
         self.lane: Node | None = None
@@ -93,9 +99,15 @@ class Values:
             return self.f.value(
                 vector_of("i64", self.width), f"add {_lanes(range(self.width), 'i64')}, {first}"
             )
-        if x not in self.known:
-            found = self._computed(x, self.width_of(x))
-            self.known[x] = found
+        pending = [x]  # A long expression would overflow Python's stack.
+        while pending:
+            y = pending[-1]
+            args = () if y.kind in _CHOOSE_THEIR_ARGUMENTS or y in self.known else y.args
+            if missing := [z for z in args if z.args and z not in self.known]:
+                pending += missing[::-1]
+            elif pending.pop() not in self.known:
+                found = self._computed(y, self.width_of(y))
+                self.known[y] = found
         return self.known[x]
 
     def _computed(self, x: Node, width: int) -> str:
@@ -135,21 +147,12 @@ class Values:
             case "clamp":
                 low, high = map(ops.constant, x.data)
                 clamped = ops.apply("minimum", [ops.apply("maximum", [args[0], low]), high])
-                return (
-                    clamped
-                    if width or x.data[0]
-                    else self._unless_inside(args[0], x.data[1], args[0], clamped, "i64")
-                )
-            case "unless_inside":
-                return self._unless_inside(args[0], x.data, args[1], args[2], element_type(x.dtype))
+                if width or x.data[0]:
+                    return clamped
+                # As a branch, which keeps the clamp off the path that decides an address.
+                is_outside = self.f.integer("icmp ugt", args[0], x.data[1])
+                return ops.select(is_outside, clamped, args[0], UNLIKELY)
         return ops.apply(x.kind, args, x)
-
-    def _unless_inside(self, index: str, last: int, usual: str, other: str, kind: str) -> str:
-        """As a branch, which keeps `other` off the path that decides an address."""
-        is_outside = self.f.integer("icmp ugt", index, last)
-        return self.f.value(
-            kind, f"select i1 {is_outside}, {kind} {other}, {kind} {usual}{UNLIKELY}"
-        )
 
     def _expanded(self, x: Node, arithmetic: Node, is_hard: Node | None, width: int) -> str:
         usual, ops = self.as_width(arithmetic, width), self._ops(x.dtype, width)
@@ -222,9 +225,8 @@ class Values:
             count = width and abs(step) * (width - 1) + 1
             first = self._first_place(buffer, index)
             first = f.offset(first, element, 1 - width) if step < 0 else first
-            found = f.value(
-                vector_of(element, count), f"load {vector_of(element, count)}, ptr {first}, align 1"
-            )
+            whole = vector_of(element, count)
+            found = f.value(whole, f"load {whole}, ptr {first}, align 1{self._tag(buffer)}")
             found = (
                 found if step == 1 else self._shuffled(found, element, count, range(count)[::step])
             )
@@ -267,7 +269,7 @@ class Values:
                 f.offset(first, element, 1 - width),
             )
         if step in (1, -1):
-            return f.do(f"store {kind} {value}, ptr {first}, align 1")
+            return f.do(f"store {kind} {value}, ptr {first}, align 1{self._tag(buffer)}")
         for lane in range(width):
             one = f.value(element, f"extractelement {kind} {value}, i64 {lane}")
             place = f.offset(first, element, lane * (step or 0))
