@@ -11,9 +11,10 @@ import re
 from pathlib import Path
 
 from benchmarks import pages
-from benchmarks.race import Options
+from benchmarks.race import NoSuchRow, Options
 
 PEERS = ("torch", "numba")
+OPTIONAL_SIDES = ("numpy", "numba", "numba-parallel", "jax")
 
 # A suite is a function of `Options` that prints its tables. It is imported only if it is run.
 SUITES = {
@@ -39,7 +40,21 @@ def main() -> None:
     parser.add_argument(
         "--write", type=Path, metavar="PAGE", help="replace the tables and plots of a Markdown page"
     )
+    parser.add_argument(
+        "--only", type=_words, default=[], metavar="A,B", help="rows, by names or parts of names"
+    )
+    parser.add_argument(
+        "--without",
+        type=_words,
+        default=[],
+        metavar="A,B",
+        help=f"sides to leave out of the kernels: {', '.join(OPTIONAL_SIDES)}",
+    )
     given = parser.parse_args()
+    if unknown := set(given.without) - set(OPTIONAL_SIDES):
+        parser.error(f"no side is named {min(unknown)}; choose from {', '.join(OPTIONAL_SIDES)}")
+    if given.only and given.write:
+        parser.error("--write replaces whole tables, so it cannot go with --only")
     if unknown := set(given.suites) - set(SUITES):
         parser.error(f"no suite is named {min(unknown)}; choose from {', '.join(SUITES)}")
 
@@ -58,6 +73,8 @@ def main() -> None:
     setting = f"Python {platform.python_version()}, {versions}; {_hardware(device)}."
     if missing := [name for name in PEERS if name not in installed]:
         setting += f" Left out, since not installed: {', '.join(missing)}."
+    if given.without:
+        setting += f" Not measured: {', '.join(given.without)}."
     if hasattr(os, "getloadavg") and os.getloadavg()[0] > 1.5 * os.cpu_count():
         setting += " Other jobs kept the machine busy, so the figures are rough."
     print(setting, "A ratio above 1 means that zymase is faster, or needs less.", sep="\n")
@@ -68,9 +85,17 @@ def main() -> None:
         plots = None
     if plots:
         plots.mkdir(parents=True, exist_ok=True)
+    options = Options(given.seconds, given.device, plots, given.only, given.without)
     for name in given.suites or SUITES:
         with pages.pasted(given.write, name, setting) if given.write else contextlib.nullcontext():
-            pkgutil.resolve_name(SUITES[name])(Options(given.seconds, given.device, plots))
+            try:
+                pkgutil.resolve_name(SUITES[name])(options)
+            except NoSuchRow as error:
+                parser.error(f"in {name}, {error}")
+
+
+def _words(text: str) -> list[str]:
+    return [word.strip() for word in text.lower().split(",")]
 
 
 def _hardware(device) -> str:

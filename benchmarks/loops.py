@@ -119,7 +119,9 @@ def long_loop(device):
 
 def suite(options: Options) -> None:
     tables.print_header("Loop", "Value, ms", "With gradient, ms", "Ratio", "Temporary, MB")
-    for row in LOOPS:
+    for row in options.chosen(LOOPS):
         time_loop(*row, options)
+    if options.only:
+        return
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
         print(f"\n{fresh.submit(long_loop, options.device).result()}")

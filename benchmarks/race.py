@@ -5,16 +5,23 @@ import importlib.util
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 OURS = "zymase"
 HAS_TORCH = importlib.util.find_spec("torch") is not None
+HAS_NUMBA = importlib.util.find_spec("numba") is not None
 _CALLS_PER_TURN = 3
 _MIN_TURNS = 3
 _TOLERANCE = 5e-3  # Of an array's largest element. A near tie in a relu or a pool can flip.
+_T = TypeVar("_T")
+
+
+class NoSuchRow(LookupError):
+    pass
 
 
 class Options(NamedTuple):
@@ -24,6 +31,23 @@ class Options(NamedTuple):
     """The time to spend on each workload."""
     device: str = "cpu"
     plots: Path | None = None
+    only: Sequence[str] = ()
+    """In lower case. Each picks the row of that name, or else all whose names contain it."""
+    without: Sequence[str] = ()
+    """The sides to leave out, in lower case and with hyphens for spaces."""
+
+    def chosen(self, rows: Sequence[_T], name_of: Callable[[_T], str] = itemgetter(0)) -> list[_T]:
+        names = [name_of(row).lower() for row in rows]
+        picked = set() if self.only else set(names)
+        for word in self.only:
+            matches = {word} if word in names else {name for name in names if word in name}
+            if not matches:
+                raise NoSuchRow(f"no row is named {word}; choose from: {'; '.join(names)}")
+            picked |= matches
+        return [row for row, name in zip(rows, names, strict=True) if name in picked]
+
+    def wants(self, side: str) -> bool:
+        return side.lower().replace(" ", "-") not in self.without
 
 
 class Side(NamedTuple):
@@ -35,7 +59,7 @@ class Side(NamedTuple):
     outcome: Callable[[], Sequence[np.ndarray]]
     """What the first `run` computed."""
     memory: Callable[[], object] | None = None
-    """XLA's statistics of the executable's memory."""
+    """The program's bytes, with the fields of zymase's `Memory`."""
 
 
 class Workload(NamedTuple):
@@ -44,7 +68,17 @@ class Workload(NamedTuple):
     """Given the device. Ours comes first."""
 
 
-def check_agreement(sides: Sequence[Side]) -> dict[str, float]:
+def side_of(name: str, call: Callable[[], _T], read: Callable[[_T], Sequence[np.ndarray]]) -> Side:
+    """A side whose outcome is `read` from what `call` returns. That must have waited for it."""
+    last = []
+
+    def run():
+        last[:] = [call()]
+
+    return Side(name, run, lambda: read(last[0]))
+
+
+def check_agreement(sides: Sequence[Side], tolerance: float = _TOLERANCE) -> dict[str, float]:
     """Run each side once, and raise unless all give the first one's outcome.
 
     Returns each library's seconds for that first call.
@@ -60,7 +94,7 @@ def check_agreement(sides: Sequence[Side]) -> dict[str, float]:
                 ours,
                 theirs,
                 rtol=0,
-                atol=_TOLERANCE * np.abs(np.nan_to_num(theirs)).max(),
+                atol=tolerance * np.abs(np.nan_to_num(theirs)).max(),
                 equal_nan=False,
                 err_msg=f"{sides[0].name} and {side.name} disagree",
                 strict=True,

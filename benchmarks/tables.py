@@ -1,7 +1,7 @@
 """Shows figures beside the peers' as a Markdown table, or as a plot."""
 
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from benchmarks.race import OURS
@@ -38,6 +38,42 @@ def print_table(title: str, rows: Iterable[Row], unit: str = "ms") -> list[Row]:
     means = (f"{statistics.geometric_mean(_ratios(seen, peer)):.2f}x" for peer in peers)
     print_row("Geometric mean", *[""] * (len(peers) + 1), *means)
     return seen
+
+
+def print_ratios(
+    title: str,
+    rows: Iterable[Row],
+    columns: Mapping[str, Collection[str]],
+    unit: str = "ms",
+    groups: Mapping[str, Collection[str]] | None = None,
+) -> list[Row]:
+    """Like `print_table` for many peers, of which a row may lack some. It shows only our figure.
+
+    A column is our ratio to the best of its peers. Each of `groups` gets a mean of its rows.
+    """
+
+    def summarise(name, rows, summary=statistics.geometric_mean, ours=""):
+        cells = []
+        for peers in columns.values():
+            ratios = [best / x[OURS] for _, x in rows if (best := least(x, peers))]
+            cells.append(f"{summary(ratios):.2f}x" if ratios else "")
+        print_row(name, ours, *cells)
+
+    print_header(title, f"{OURS}, {unit}", *(f"vs {column}" for column in columns))
+    seen: list[Row] = []
+    for name, figures in rows:
+        seen.append((name, figures))
+        summarise(name, seen[-1:], ours=f"{figures[OURS] * _UNITS[unit]:.2f}")
+    summarise("Geometric mean", seen)
+    summarise("Minimum", seen, min)
+    for group, names in (groups or {}).items():
+        if names:
+            summarise(f"{group}, geometric mean", [row for row in seen if row[0] in names])
+    return seen
+
+
+def least(figures: Mapping[str, float], peers: Collection[str]) -> float | None:
+    return min((figures[peer] for peer in peers if peer in figures), default=None)
 
 
 def _ratios(rows: Iterable[Row], peer: str) -> list[float]:

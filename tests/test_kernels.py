@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import zymase as zy
-from benchmarks.kernels import KERNELS, Kernel, suite
+from benchmarks.kernels import KERNELS, suite
 from benchmarks.race import Options
 
 
@@ -14,7 +14,8 @@ def test_a_kernel_gives_what_numpy_gives(kernel):
     compiled = zy.compile(kernel.function)
     expected = kernel.outcome(kernel.function, kernel.small)
     for found, wish in zip(kernel.outcome(compiled, kernel.small), expected, strict=True):
-        np.testing.assert_allclose(found, wish, rtol=1e-9, atol=1e-12, strict=True)
+        rtol, atol = (1e-4, 1e-5) if wish.dtype == np.float32 else (1e-9, 1e-12)
+        np.testing.assert_allclose(found, wish, rtol, atol, strict=True)
     # The stages of an FFT differ in shape, so they cannot be rolled.
     is_rolled = "stablehlo.while" in str(compiled.lower(*kernel.arguments(kernel.small)))
     is_single_call = kernel.function.__module__.endswith("whole_arrays")
@@ -47,9 +48,16 @@ def test_the_gradient_of_a_kernel_matches_differences_of_numpy(name):
 
 
 def test_the_race_times_each_side_and_refuses_a_wrong_result(monkeypatch):
-    monkeypatch.setattr(suite, "_with_numba", lambda *_: None)
-    kernel = Kernel(lambda x: x * 2, lambda rng, n: (rng.random(n),), (3,), (3,))
-    assert suite.race(kernel, Options(seconds=0))[1].keys() == {"NumPy", "zymase"}
+    (kernel,) = (kernel._replace(realistic=(3,)) for kernel in KERNELS if kernel.name == "total")
+    options = Options(seconds=0, without=["numba", "numba-parallel"])
+    assert suite.race(kernel, options)[1].keys() == {"NumPy", "zymase", "JAX"}
     monkeypatch.setattr(zy, "compile", lambda f, device: lambda x: f(x) + 1e-6)
     with pytest.raises(AssertionError, match="zymase and NumPy disagree"):
-        suite.race(kernel, Options(seconds=0))
+        suite.race(kernel, options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
+def test_the_jax_side_of_a_kernel_gives_what_numpy_gives(kernel):
+    options = Options(without=["zymase", "numba", "numba-parallel"])
+    assert "JAX" in suite.checked_sides(kernel, kernel.arguments(kernel.small), options)[1]

@@ -34,7 +34,12 @@ def dijkstra(lengths):
     return distance
 
 
-@kernel(lambda rng, n: (rng.integers(0, 256, n, np.uint8),), small=(40,), realistic=(20_000,))
+@kernel(
+    lambda rng, n: (rng.integers(0, 256, n, np.uint8),),
+    small=(40,),
+    realistic=(20_000,),
+    is_scalar=True,
+)
 def crc16(data, polynomial=0x8408):
     crc = 0xFFFF
     for byte in data:
@@ -49,7 +54,7 @@ def crc16(data, polynomial=0x8408):
     return ((crc << 8) | ((crc >> 8) & 0xFF)) & 0xFFFF
 
 
-@kernel(words, small=(20,), realistic=(400,))
+@kernel(words, small=(20,), realistic=(400,), is_scalar=True)
 def edit_distance(s, t):
     table = np.zeros((len(s) + 1, len(t) + 1), dtype=np.int64)
     table[:, 0] = np.arange(len(s) + 1)
@@ -67,7 +72,7 @@ def pairs(first, second):
     return 0
 
 
-@kernel(lambda rng, n: words(rng, n)[:1], small=(16,), realistic=(100,))
+@kernel(lambda rng, n: words(rng, n)[:1], small=(16,), realistic=(100,), is_scalar=True)
 def nussinov(bases):
     n = len(bases)
     table = np.zeros((n, n), np.int32)
@@ -91,7 +96,7 @@ def goods(rng, n):
     return rng.integers(1, 20, n), rng.random(n), 4 * n
 
 
-@kernel(goods, small=(20,), realistic=(250,))
+@kernel(goods, small=(20,), realistic=(250,), is_scalar=True)
 def knapsack(weights, values, capacity):
     best = np.zeros(capacity + 1)
     for weight, value in zip(weights, values, strict=True):
@@ -100,7 +105,7 @@ def knapsack(weights, values, capacity):
     return best[capacity]
 
 
-@kernel(lambda rng, n: (rng.random(n),), small=(40,), realistic=(1000,))
+@kernel(lambda rng, n: (rng.random(n),), small=(40,), realistic=(1000,), is_scalar=True)
 def insertion_sort(a):
     for i in range(1, len(a)):
         key, j = a[i], i - 1

@@ -63,7 +63,9 @@ def triangular_solve(lower, b):
     return x
 
 
-@kernel(lambda rng, n: (rng.random((4, n)) + 3 * np.eye(4, 1, -1),), (60,), (100_000,))
+@kernel(
+    lambda rng, n: (rng.random((4, n)) + 3 * np.eye(4, 1, -1),), (60,), (100_000,), is_scalar=True
+)
 def thomas(rows):
     below, diagonal, above, b = rows
     n = len(b)
@@ -184,7 +186,7 @@ def csr_by_rows(starts, columns, values, x):
     return y
 
 
-@kernel(sparse, small=(60,), realistic=(20_000,))
+@kernel(sparse, small=(60,), realistic=(20_000,), is_scalar=True)
 def csr_by_elements(starts, columns, values, x):
     y = np.zeros(len(starts) - 1)
     for i in range(len(y)):

@@ -64,7 +64,7 @@ def escape_time(c, most_steps):
     return most_steps
 
 
-@kernel(plane, small=(10, 40), realistic=(150, 60))
+@kernel(plane, small=(10, 40), realistic=(150, 60), is_scalar=True)
 def mandelbrot_by_points(xs, ys, most_steps):
     counts = np.empty((len(ys), len(xs)), dtype=int)
     for i, y in enumerate(ys):
@@ -124,7 +124,7 @@ def lattice(rng, n, sweeps):
     return rng.choice([-1, 1], (n, n)), rng.random((sweeps, n, n))
 
 
-@kernel(lattice, small=(8, 6), realistic=(64, 20))
+@kernel(lattice, small=(8, 6), realistic=(64, 20), is_scalar=True)
 def ising(spins, chances):
     n, flips = len(spins), 0
     for chance in chances:

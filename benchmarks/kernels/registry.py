@@ -12,10 +12,16 @@ class Kernel(NamedTuple):
     """Gives the function's arguments, from a random generator and the sizes."""
     small: tuple[int, ...]
     realistic: tuple[int, ...]
+    is_scalar: bool = False
+    """Whether its innermost Python loop works on single elements."""
 
     @property
     def name(self) -> str:
         return self.function.__name__
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {', '.join(map(str, self.realistic))}"
 
     def arguments(self, sizes: tuple[int, ...]) -> tuple:
         """New arrays at each call, with the same contents."""
@@ -24,17 +30,20 @@ class Kernel(NamedTuple):
     def outcome(self, function: Callable, sizes: tuple[int, ...]) -> list:
         """The results of one call, and then its arguments, which it may have written."""
         args = self.arguments(sizes)
-        results = function(*args)
-        results = results if isinstance(results, tuple) else (results,)
-        return [np.asarray(x) for x in (*results, *args) if x is not None]
+        return arrays_of(function(*args)) + arrays_of(args)
+
+
+def arrays_of(results: object) -> list[np.ndarray]:
+    results = results if isinstance(results, tuple) else (results,)
+    return [np.asarray(x) for x in results if x is not None]
 
 
 KERNELS: list[Kernel] = []
 
 
-def kernel(make, small, realistic):
+def kernel(make, small, realistic, is_scalar=False):
     def register(function):
-        KERNELS.append(Kernel(function, make, small, realistic))
+        KERNELS.append(Kernel(function, make, small, realistic, is_scalar))
         return function
 
     return register

@@ -5,11 +5,15 @@ import numpy as np
 from benchmarks.kernels.registry import kernel
 
 
-def smoothed_rows(image, alpha):
+def deriche_weights(alpha):
     decay = np.exp(-alpha)
     k = (1.0 - decay) ** 2 / (1.0 + 2 * alpha * decay - decay**2)
     a1, a2, a3, a4 = k, k * decay * (alpha - 1.0), k * decay * (alpha + 1.0), -k * decay**2
-    b1, b2 = 2 * decay, -(decay**2)
+    return a1, a2, a3, a4, 2 * decay, -(decay**2)
+
+
+def smoothed_rows(image, alpha):
+    a1, a2, a3, a4, b1, b2 = deriche_weights(alpha)
     y1 = np.empty_like(image)
     y1[:, 0] = a1 * image[:, 0]
     y1[:, 1] = a1 * image[:, 1] + a2 * image[:, 0] + b1 * y1[:, 0]

@@ -21,7 +21,7 @@ def jacobi_2d(steps, u):
     return u
 
 
-@kernel(grids(1, 2), small=(14, 10), realistic=(100, 20))
+@kernel(grids(1, 2), small=(14, 10), realistic=(100, 20), is_scalar=True)
 def gauss_seidel(steps, a):
     n = a.shape[0]
     for _ in range(steps - 1):
@@ -33,7 +33,7 @@ def gauss_seidel(steps, a):
                 a[i, j] /= 9.0
 
 
-@kernel(grids(2, 2), small=(12, 200), realistic=(40, 500))
+@kernel(grids(2, 2), small=(12, 200), realistic=(40, 500), is_scalar=True)
 def over_relaxation(most_sweeps, u, f):
     n, m = u.shape
     for sweep in range(most_sweeps):  # noqa: B007
@@ -84,9 +84,9 @@ def adi(steps, u):
             u[1 : n - 1, j] = p[1 : n - 1, j] * u[1 : n - 1, j + 1] + q[1 : n - 1, j]
 
 
-def diffuse(old, new):
+def diffused(old):
     inner = old[1:-1, 1:-1, 1:-1]
-    new[1:-1, 1:-1, 1:-1] = (
+    return (
         0.125 * (old[2:, 1:-1, 1:-1] - 2.0 * inner + old[:-2, 1:-1, 1:-1])
         + 0.125 * (old[1:-1, 2:, 1:-1] - 2.0 * inner + old[1:-1, :-2, 1:-1])
         + 0.125 * (old[1:-1, 1:-1, 2:] - 2.0 * inner + old[1:-1, 1:-1, :-2])
@@ -97,8 +97,8 @@ def diffuse(old, new):
 @kernel(grids(2, 3), small=(7, 20), realistic=(50, 50))
 def heat_3d(steps, a, b):
     for _ in range(1, steps):
-        diffuse(a, b)
-        diffuse(b, a)
+        b[1:-1, 1:-1, 1:-1] = diffused(a)
+        a[1:-1, 1:-1, 1:-1] = diffused(b)
 
 
 def fields(rng, n, steps):
