@@ -23,6 +23,7 @@ SUITES = {
     "held-out": "benchmarks.suites:held_out",
     "kernels": "benchmarks.kernels.suite:suite",
     "loops": "benchmarks.loops:suite",
+    "adjoints": "benchmarks.adjoints.suite:suite",
     "calls": "benchmarks.calls:suite",
     "disk-cache": "benchmarks.disk_cache:suite",
     "scaling": "benchmarks.scaling:suite",

@@ -6,8 +6,10 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from benchmarks import pages, training
-from benchmarks.race import Side, check_agreement
+from benchmarks import pages, tables, training
+from benchmarks.adjoints import by_hand
+from benchmarks.adjoints.problems import PROBLEMS
+from benchmarks.race import NoSuchRow, Options, Side, check_agreement
 from benchmarks.workloads import CONVNETS, TRAINING
 
 ROOT = Path(__file__).parents[1]
@@ -26,6 +28,35 @@ def test_sides_that_disagree_are_refused(other):
 def test_a_tuned_training_step_makes_the_update_that_jax_makes(workload):
     with mock.patch.object(training, "HAS_TORCH", False):
         check_agreement(workload.sides("cpu"))
+
+
+@pytest.mark.parametrize("problem", PROBLEMS, ids=lambda problem: problem.name)
+def test_an_adjoint_by_hand_matches_differences_of_its_loop(problem):
+    x, *rest = problem.arguments(problem.small)
+    value, gradient = getattr(by_hand, problem.name)(x, *rest)
+    direction = np.random.default_rng(1).normal(size=x.shape)
+    here, ahead, behind = (problem.function(x + h * direction, *rest) for h in (0, 1e-6, -1e-6))
+    np.testing.assert_allclose(value, here, rtol=1e-12)
+    np.testing.assert_allclose(np.vdot(gradient, direction), (ahead - behind) / 2e-6, rtol=1e-6)
+
+
+def test_a_word_picks_the_row_of_that_name_or_else_all_that_contain_it():
+    rows = ["Insertion sort", "Sort", "Jacobi 1", "Jacobi 2"]
+    assert Options(only=["jacobi", "sort"]).chosen(rows, str) == rows[1:]
+    with pytest.raises(NoSuchRow, match="no row is named heat"):
+        Options(only=["heat"]).chosen(rows, str)
+
+
+def test_a_ratio_is_to_the_fastest_of_the_peers_that_a_row_has(capsys):
+    rows = [("one", {"zymase": 1, "a": 8, "b": 2}), ("two", {"zymase": 2, "a": 16})]
+    tables.print_ratios("Row", rows, {"b": ["b"], "both": ["a", "b"]}, "s", {"Last": ["two"]})
+    assert capsys.readouterr().out.replace(" ", "").split()[2:] == [
+        "|one|1.00|2.00x|2.00x|",
+        "|two|2.00||8.00x|",
+        "|Geometricmean||2.00x|4.00x|",
+        "|Minimum||2.00x|2.00x|",
+        "|Last,geometricmean|||8.00x|",
+    ]
 
 
 def test_a_page_keeps_its_prose_when_its_figures_are_replaced(tmp_path):
