@@ -10,7 +10,7 @@ import scipy.special
 
 import zymase as zy
 from benchmarks import tables
-from benchmarks.race import OURS, Options, Side, check_agreement, median_seconds
+from benchmarks.race import OURS, Options, Side, check_agreement, median_seconds, side_of
 
 _CALLS = 50
 """In a row, with one wait at the end, as in a training loop."""
@@ -22,14 +22,14 @@ def _arrays(count):
 
 def _side(name, calls) -> Side:
     """`calls()` makes `_CALLS` calls, and returns the arrays that the last one gave."""
-    last = []
 
     def run():
-        last[:] = calls()
+        last = list(calls())
         if not isinstance(last[-1], np.ndarray):
             last[-1].block_until_ready()
+        return last
 
-    return Side(name, run, lambda: [np.array(x) for x in last])
+    return side_of(name, run, lambda last: [np.array(x) for x in last])
 
 
 def _repeated(name, function, args, finish=None) -> Side:
@@ -74,15 +74,24 @@ def _in_place(device):
     return [_side(OURS, our_calls), _side("JAX", their_calls)]
 
 
-def _changing_number(device):
+def _changing_number(device, is_numpy=False):
     def side(name, function, x):
         numbers = itertools.count(0.5)
+        if is_numpy:
+            return _side(
+                name, lambda: [np.asarray(function(x, next(numbers))) for _ in range(_CALLS)][-1:]
+            )
         return _side(name, lambda: [function(x, next(numbers)) for _ in range(_CALLS)][-1:])
 
     (x,) = _arrays(1)
+    ours, theirs = zy.to_device(x, device), jax.device_put(x, jax.devices(device)[0])
     return [
-        side(OURS, zy.jit(lambda x, rate: x * rate), zy.to_device(x, device)),
-        side("JAX", jax.jit(lambda x, rate: x * rate), jax.device_put(x, jax.devices(device)[0])),
+        side(
+            OURS,
+            zy.jit(lambda x, rate: x * rate, device=device if is_numpy else None),
+            x if is_numpy else ours,
+        ),
+        side("JAX", jax.jit(lambda x, rate: x * rate), x if is_numpy else theirs),
     ]
 
 
@@ -139,6 +148,7 @@ WORKLOADS = {
     "100 device arrays updated in place": _in_place,
     "A device array and a changing float": _changing_number,
     "2 NumPy arrays in, 1 out": _from_numpy,
+    "A NumPy array and a changing float": lambda on: _changing_number(on, is_numpy=True),
     "A NumPy array, and a `print`": _printing,
     "A NumPy array, and a host call": _calling_scipy,
 }
@@ -146,7 +156,7 @@ WORKLOADS = {
 
 def suite(options: Options) -> None:
     def rows():
-        for name, make_sides in WORKLOADS.items():
+        for name, make_sides in options.chosen(list(WORKLOADS.items())):
             sides = make_sides(options.device)
             check_agreement(sides)
             times = median_seconds(sides, options.seconds)
