@@ -30,7 +30,7 @@ def _report(
     check_agreement(WARM_UP.sides(options.device))  # A library pays for its start only once.
 
     def steps() -> Iterator[tables.Row]:
-        for name, make_sides in workloads:
+        for name, make_sides in options.chosen(workloads):
             sides = make_sides(options.device)
             first = check_agreement(sides)
             compiled = [side for side in sides if side.memory]
@@ -47,5 +47,4 @@ def _report(
 
 def _peak_bytes(side: Side) -> int:
     sizes = side.memory()
-    results = sizes.output_size_in_bytes - sizes.alias_size_in_bytes
-    return sizes.argument_size_in_bytes + results + sizes.temp_size_in_bytes
+    return sizes.arguments + sizes.results - sizes.in_place + sizes.temporary

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from benchmarks.race import Side
+from zymase.jitting.program import Memory
 
 
 class Ops:
@@ -117,6 +118,12 @@ def _adam(problem, layers, gradients, state):
     return jax.tree.map(moved, layers, means, squares), (count, means, squares)
 
 
+def memory_of(jitted, *args) -> Memory:
+    sizes = jitted.lower(*args).compile().memory_analysis()
+    kinds = "argument", "output", "alias", "temp"
+    return Memory(*(getattr(sizes, f"{kind}_size_in_bytes") for kind in kinds))
+
+
 def trainer(problem, device) -> Side:
     update = _adam if problem.adam else _sgd
 
@@ -139,7 +146,7 @@ def trainer(problem, device) -> Side:
 
     @jax.enable_x64(is_float64)
     def memory():
-        return step.lower(layers, state, batch).compile().memory_analysis()
+        return memory_of(step, layers, state, batch)
 
     return Side(
         "jax.jit",
