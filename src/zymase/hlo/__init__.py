@@ -153,6 +153,7 @@ from zymase.hlo.ops.reductions import (
     convolution,
     dot_general,
     fft,
+    identity,
     matmul,
     reduce,
     reduce_all,

@@ -12,6 +12,8 @@ from zymase.backends.fusion import LAYOUT_CONSTRAINT
 from zymase.hlo import CONTROL_FLOW, PRODUCTS, Block, Op
 from zymase.hlo.composites.cumulative import CUMULATIVE
 
+BLOCKS = "zymase.blocks"
+"""The attribute of a loop over blocks. It says whether what the loop replaced `may_be_long`."""
 FREE = ("constant", "reshape", "broadcast_in_dim", "slice", "iota", LAYOUT_CONSTRAINT, hlo.CHECK)
 _CHEAP = frozenset(
     """
@@ -20,7 +22,7 @@ _CHEAP = frozenset(
     reduce_precision reverse select subtract xor
     """.split()  # noqa: SIM905
 )
-_COSTLY = {*hlo.ELEMENTWISE, "gather", "scatter", "transpose"} - _CHEAP
+COSTLY = {*hlo.ELEMENTWISE, "gather", "scatter", "transpose"} - _CHEAP
 _PER_OP, _PER_BYTE, _PER_COSTLY_BYTE, _PER_PRODUCT_BYTE = 10, 0.01, 0.25, 0.006
 _PER_FRESH_BYTE = 0.1
 WORTH_A_THREAD = 300_000
@@ -52,7 +54,7 @@ def _has_a_long_pass(block: Block) -> bool:
 
 def may_be_long(op: Op) -> bool:
     """Whether Ctrl-C should be able to stop it."""
-    return op.kind in CONTROL_FLOW and op_duration(op) > _LONG
+    return op.kind in CONTROL_FLOW and op.attrs.get(BLOCKS, op_duration(op) > _LONG)
 
 
 def op_duration(op: Op) -> float:
@@ -69,9 +71,9 @@ def op_duration(op: Op) -> float:
         return _PER_PRODUCT_BYTE * multiplications(op) * op.result.dtype.itemsize + _PER_BYTE * read
     if op.kind in ("reduce_window", "select_and_scatter", CUMULATIVE):
         return _PER_OP + _PER_COSTLY_BYTE * op.operands[0].nbytes
-    if op.kind in _CHEAP or op.kind in _COSTLY:
+    if op.kind in _CHEAP or op.kind in COSTLY:
         x = visited(op)
-        is_costly = op.kind in _COSTLY or (op.operands[0].dtype.kind == "c" and op.kind == "abs")
+        is_costly = op.kind in COSTLY or (op.operands[0].dtype.kind == "c" and op.kind == "abs")
         return _PER_OP + (_PER_COSTLY_BYTE if is_costly else _PER_BYTE) * x.nbytes
     # Enough for a factorisation, and more than a sort, a transform or a window takes.
     return _PER_OP + math.pow(max(x.size for x in (*op.operands, *op.results)), 1.5)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
 
 from zymase.hlo.attributes import ConvDims, DotDims, window_defaults
 from zymase.hlo.builder import Body, Region, emit
@@ -24,6 +27,15 @@ COMBINERS: dict[str, Combine] = {
     "or": or_,
 }
 """The usual bodies of a reduction, by the name that `combiner_of` gives."""
+
+
+def identity(combiner: str, dtype: DType) -> Any:
+    """The number that this one of the `COMBINERS` starts from."""
+    if combiner in ("maximum", "minimum"):
+        return (lowest if combiner == "maximum" else highest)(dtype)
+    return np.array({"multiply": 1, "and": -1}.get(combiner, 0)).astype(dtype)[()]
+
+
 WINDOW_KEYS = (
     "window_dimensions",
     "window_strides",

@@ -58,20 +58,28 @@ def lanes_of(roots: Sequence[Node], vector_bytes: int) -> int:
 
 
 def vectorised(
-    roots: Sequence[Node], places: Sequence[Node], along: Node | None, vector_bytes: int
+    roots: Sequence[Node],
+    places: Sequence[Node],
+    along: Node | None,
+    vector_bytes: int,
+    moving: Node | None = None,
 ) -> float:
-    """The cycles for one position, with vectors along this axis. `places` are those stored to."""
+    """The cycles for one position, with vectors along this axis. `places` are those stored to.
+
+    In the loop of a fold, only what depends on its `moving` axis counts.
+    """
     lanes = min(lanes_of(roots, vector_bytes), along.extent) if along else 1
     total = sum(_access(place, along, lanes) for place in places)
     pending, seen = list(roots), set(roots)
     while pending:
         x = pending.pop()
+        if moving and moving not in x.axes:
+            continue
         if x.kind == "fold" and along not in x.axes:
             total += folded(x, vector_bytes)[0] / lanes
         elif x.kind == "fold":
-            total += x.args[1].extent * (
-                vectorised(x.args[:1], (), along, vector_bytes) + _OP / lanes
-            )
+            step = vectorised(x.args[:1], (), along, vector_bytes, x.args[1])
+            total += x.args[1].extent * (step + _OP / lanes)
         else:
             if x.kind == "load":
                 total += _access(x.args[0], along, lanes)
@@ -98,10 +106,10 @@ def folded(x: Node, vector_bytes: int) -> tuple[float, bool]:
     """The cycles for a fold that gives one scalar, and whether to vectorise its own axis."""
     term, over = x.args
     latency = 3 if x.dtype.kind == "f" else 1
-    plain = over.extent * max(vectorised([term], (), None, vector_bytes), latency / 2)
+    plain = over.extent * max(vectorised([term], (), None, vector_bytes, over), latency / 2)
     if x.data == "multiply" and x.dtype.kind == "f":  # Another order could overflow.
         return plain, False
-    wide = over.extent * vectorised([term], (), over, vector_bytes) + _HORIZONTAL
+    wide = over.extent * vectorised([term], (), over, vector_bytes, over) + _HORIZONTAL
     return min(plain, wide), wide < plain
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from zymase.backends.cpu.codegen import nodes
@@ -44,11 +44,8 @@ def _span(terms: Sequence[tuple[Node, int]]) -> tuple[int, int]:
     return sum(low for low, _ in ends), sum(high for _, high in ends)
 
 
-def independent_steps(loop: Loop, is_own: Collection[Buffer]) -> tuple[Node, Node] | None:
-    """The counter and its end, if no step reads or writes what another writes.
-
-    `is_own` has the buffers that a step makes for itself.
-    """
+def independent_steps(loop: Loop) -> tuple[Node, Node] | None:
+    """The counter and its end, if no step reads or writes what another writes."""
     last, test = loop.body[-1] if loop.body else None, loop.head[0] if len(loop.head) == 1 else None
     if not (isinstance(last, Assign) and isinstance(test, Assign) and len(last.registers) == 1):
         return None
@@ -70,8 +67,8 @@ def independent_steps(loop: Loop, is_own: Collection[Buffer]) -> tuple[Node, Nod
     may_fail = any(isinstance(each, Check) for each in inner)
     if may_fail and not all(each.is_counted for each in inner if isinstance(each, Loop)):
         return None
-    shared = {b for each in inner for b in each.written() if b not in is_own}
-    if any(isinstance(x, Product) or (isinstance(x, Swap) and shared & {*x.pair}) for x in inner):
+    shared = {b for each in inner for b in each.written() if b in loop.carries}
+    if any(isinstance(x, Product | Swap) and shared & x.buffers() for x in inner):
         return None
     accesses = [*_accesses(inner)]
     for buffer in shared:

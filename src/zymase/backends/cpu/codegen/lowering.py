@@ -29,7 +29,7 @@ from zymase.backends.cpu.codegen.statements import (
     Store,
 )
 from zymase.backends.cpu.codegen.tensors import Tensor, axes_of, flat
-from zymase.backends.cpu.costs import may_be_long
+from zymase.backends.cpu.costs import BLOCKS, may_be_long
 from zymase.hlo import BOOL, INDEX, Op, Value
 from zymase.hlo.abi import Processor
 from zymase.hlo.composites.cumulative import CUMULATIVE
@@ -189,7 +189,9 @@ class _Lowering:
         fixed = self._captured(scope, op) + [
             x for i, x in enumerate(op.operands) if i not in carried
         ]
-        head, step = Scope(scope.processor, scope), Scope(scope.processor, scope, repeats=True)
+        is_shared = BLOCKS in op.attrs and analysis.typical_count >= scope.processor.cores
+        processor = scope.processor._replace(cores=1) if is_shared else scope.processor
+        head, step = Scope(processor, scope), Scope(processor, scope, repeats=True)
         homes, starts, state = list[Buffer | Node](), {}, {}
         for i in carried:
             x = op.operands[i]
@@ -234,7 +236,7 @@ class _Lowering:
             may_be_long(op),
             buffers,
         )
-        loop.independent = independent_steps(loop, step.made - {*buffers})
+        loop.independent = independent_steps(loop)
         if counters and not loop.independent:
             for start in forward_stores(loop, counters):
                 scope.add(start)

@@ -431,6 +431,18 @@ def walk(roots: Iterable[Node]) -> list[Node]:
     return [*found]
 
 
+def unguarded(roots: Iterable[Node]) -> dict[Node, None]:
+    """Those that are evaluated exactly once at each position."""
+    found = dict.fromkeys(roots)
+    pending = [*found]
+    while pending:
+        x = pending.pop()
+        args = x.args[:1] if x.kind == "guard" else () if x.kind == "fold" else x.args
+        pending += (new := [y for y in args if y not in found])
+        found.update(dict.fromkeys(new))
+    return found
+
+
 def substitute(roots: Sequence[Node], new: Mapping[Node, Node]) -> list[Node]:
     table, done = _table.get(), dict(new)
     line = table.line

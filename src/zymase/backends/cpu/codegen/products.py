@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from zymase.backends.cpu.codegen.nodes import Node, const, nonnegative
 from zymase.backends.cpu.codegen.reductions import reduced, spread
 from zymase.backends.cpu.codegen.scope import Scope
 from zymase.backends.cpu.codegen.statements import Product, Tile
-from zymase.backends.cpu.codegen.tensors import Tensor, axes_of, flat
+from zymase.backends.cpu.codegen.tensors import Tensor, are_mergeable, axes_of, flat
 from zymase.hlo import Array, Op, Shape
 from zymase.hlo.abi import Processor
 
@@ -32,6 +32,7 @@ _TINY = 2048
 _FAR_BYTES = 1024
 """Rows that lie further apart compete for the same few sets of the cache."""
 _PANEL = 16
+_MOST_ROWS_UNPACKED = 512
 
 
 def tiles(processor: Processor) -> list[Tile]:
@@ -98,11 +99,17 @@ def _lanes(scope: Scope, x: _Factor) -> int:
     return scope.processor.vector_bytes // x.x.node.dtype.itemsize
 
 
-def _is_in_rows(b: _Factor) -> bool:
-    """Whether its columns lie next to each other."""
-    last = next((y for y in axes_of(b.x.shape)[: b.batch + len(b.own)][::-1] if y.axes), None)
+def _packing(scope: Scope, b: _Factor) -> float:
+    """The cycles that it takes to pack one element."""
+    axes, lanes = axes_of(b.x.shape), _lanes(scope, b)
+    own = [y for y in axes[b.batch : b.batch + len(b.own)] if y.axes]
     loads = [x.args[0] for x in nodes.walk([b.x.node]) if x.kind == "load"]
-    return last is None or all(nodes.stride(index, last) in (0, 1) for index in loads)
+    is_flat = all(are_mergeable([b.x.node], *pair) for pair in itertools.pairwise(own))
+    if all(nodes.stride(index, own[-1]) in (0, 1) for index in loads):
+        cycles = 1.5 / lanes + (0 if is_flat else 3 / min(lanes, own[-1].extent))
+    else:
+        cycles = 0.5 if is_flat else 3
+    return cycles / (1 if scope.outermost_for(b.x) is scope else 8)
 
 
 def _cycles(scope: Scope, a: _Factor, b: _Factor, tile: Tile) -> float:
@@ -110,7 +117,7 @@ def _cycles(scope: Scope, a: _Factor, b: _Factor, tile: Tile) -> float:
     depth = math.prod(a.x.shape[len(a.x.shape) - a.summed :])
     count = -(-rows // tile.rows) * -(-columns // (tile.vectors * lanes))
     step = max(tile.rows * tile.vectors, tile.rows + tile.vectors + 1.5) / 2 + 0.05 * tile.vectors
-    packing = columns * (1.5 / lanes if _is_in_rows(b) else 1.2) / (8 if scope.is_in_loop else 1)
+    packing = max(columns, lanes) * _packing(scope, b)
     return depth * (count * step + packing + (0 if a.x.is_view else a.x.size / depth / lanes))
 
 
@@ -161,11 +168,13 @@ def _tiled(scope: Scope, a: _Factor, b: _Factor, tile: Tile) -> Tensor:
     full = (parts, *batch, padded_rows, panels * width)
     c = scope.buffer(math.prod(full), dtype)
     constants = [scope.constant(table) for table in tables]
-    for first, part, strides, b_batch in _panels_of(scope, right, rank, width, rows):
-        own = [*constants, scope.constant(b_batch)]
+    for first, n, b_start, strides, offsets, is_copied in _panels_of(
+        scope, right, rank, width, rows
+    ):
+        own = [*constants, scope.constant(offsets)]
         target = nodes.make("load", dtype, (const(first * width),), c)
         scope.add(
-            Product(start, part.node, target, own, tile, part.shape[0], strides, full[-1], parts)
+            Product(start, b_start, target, own, tile, n, strides, full[-1], parts, is_copied)
         )
     axes = axes_of(shape := (parts, *batch, *a.own, *b.own))
     own_rows, own_columns = axes[1 + rank : 1 + rank + len(a.own)], axes[1 + rank + len(a.own) :]
@@ -212,35 +221,46 @@ def _packed(scope: Scope, x: Tensor, rank: int, width: int, first: int, count: i
     axes = axes_of(shape := (*x.shape[:rank], count, *x.shape[rank:-1], width))
     column = (axes[rank] + first) * width + axes[-1]
     element = x.at([*axes[:rank], *axes[rank + 1 : -1], column])
-    inside = nonnegative(x.shape[-1] - 1 - column)
-    return scope.kept(Tensor(shape, nodes.guard([inside], element, const(0, element.dtype))))
+    inside, zero = nonnegative(x.shape[-1] - 1 - column), const(0, element.dtype)
+    packed = Tensor(shape, nodes.guard([inside], element, zero))
+    if inside.value:
+        return scope.kept(packed)
+    places, rest, parts = Tensor(shape, packed.place), x.shape[-1] % width, []
+    cuts = (0, count - 1, 0, width), (count - 1, 1, 0, rest), (count - 1, 1, rest, width - rest)
+    for panel, panels, lane, lanes in cuts[
+        count == 1 :
+    ]:  # A load under no guard can be transposed.
+        own = (*shape[:rank], panels, *shape[rank + 1 : -1], lanes)
+        starts = [*[0] * rank, panel, *[0] * (len(shape) - rank - 2), lane]
+        parts.append((places.sliced(own, starts).node, packed.sliced(own, starts)))
+    return scope.kept(packed, parts)
 
 
-def _panels_of(
-    scope: Scope, b: Tensor, rank: int, width: int, rows: int
-) -> list[tuple[int, Tensor, tuple[int, int], Array]]:
-    """For each run of panels: the first, their count and start, strides and batch offsets."""
+class _Panels(NamedTuple):
+    """A run of them. See `Product`."""
+
+    first: int
+    count: int  # type: ignore[assignment]
+    start: Node
+    strides: tuple[int, int]
+    batch_offsets: Array
+    is_copied: bool = False
+
+
+def _panels_of(scope: Scope, b: Tensor, rank: int, width: int, rows: int) -> Iterator[_Panels]:
     batch, depth, columns = b.shape[:rank], math.prod(b.shape[rank:-1]), b.shape[-1]
-    plain, done, found = b.is_view and b.reshaped((*batch, depth, columns)), 0, []
+    plain, done = b.is_view and b.reshaped((*batch, depth, columns)), 0
     if plain and columns >= width:
         *strides, step, unit = _Factor(plain, rank, 0).strides()
         is_near = abs(step) * b.node.dtype.itemsize <= 256
-        if unit == 1 and (is_near or (rows <= 16 and not scope.is_in_loop)):
-            done = columns // width
-            found.append(
-                (0, Tensor((done,), _first(plain)), (step, width), _offsets(batch, strides))
-            )
+        is_read_once = rows <= _MOST_ROWS_UNPACKED and scope.outermost_for(b) is scope
+        if unit == 1 and (is_near or is_read_once):
+            done, offsets = columns // width, _offsets(batch, strides)
+            yield _Panels(0, done, _first(plain), (step, width), offsets, not is_near and rows > 16)
     if count := -(-columns // width) - done:
-        start = Tensor((count,), _first(_packed(scope, b, rank, width, done, count)))
-        found.append(
-            (
-                done,
-                start,
-                (width, depth * width),
-                np.arange(math.prod(batch)) * count * depth * width,
-            )
-        )
-    return found
+        start = _first(_packed(scope, b, rank, width, done, count))
+        offsets = np.arange(math.prod(batch)) * count * depth * width
+        yield _Panels(done, count, start, (width, depth * width), offsets)
 
 
 def dot(scope: Scope, op: Op, xs: Sequence[Tensor]) -> Tensor:

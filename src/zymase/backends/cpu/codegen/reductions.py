@@ -24,9 +24,7 @@ _BLOCK_BYTES = 1 << 15
 
 
 def identity(combiner: str, dtype: DType) -> Node:
-    if combiner in ("maximum", "minimum"):
-        return const((hlo.lowest if combiner == "maximum" else hlo.highest)(dtype), dtype)
-    return const({"multiply": 1, "and": -1}.get(combiner, 0), dtype)
+    return const(hlo.identity(combiner, dtype), dtype)
 
 
 def _folded(combiner: str, x: Tensor, kept: int, most_unrolled: int = _UNROLLED_TERMS) -> Tensor:
@@ -60,12 +58,12 @@ def reduced(scope: Scope, combiner: str, x: Tensor, over: Sequence[int]) -> Tens
         if are_mergeable([x.node], axes[i], axes[i + 1]):
             shape[i : i + 2] = [shape[i] * shape[i + 1]]
     x = x.reshaped((*shape[: len(kept)], *(n for n in shape[len(kept) :] if n > 1))) or x
-    if not is_ordered and (block := _block(scope, x, len(kept))):
+    if not is_ordered and (block := _block(scope, combiner, x, len(kept))):
         return _in_blocks(scope, combiner, x, len(kept), block)
     return _folded(combiner, x, len(kept))
 
 
-def _block(scope: Scope, x: Tensor, kept: int) -> int | None:
+def _block(scope: Scope, combiner: str, x: Tensor, kept: int) -> int | None:
     """How many steps of the outermost reduced axis to take at a time, if not all.
 
     Blocks let threads share a reduction, keep a long sum accurate, and keep rows in the cache.
@@ -77,11 +75,9 @@ def _block(scope: Scope, x: Tensor, kept: int) -> int | None:
         math.prod(x.shape[:kept]),
         math.prod(x.shape[kept + 1 :]) * x.node.dtype.itemsize,
     )
-    best, _ = costs.best_axis(
-        [x.node], (), [y for y in axes if y.axes], scope.processor.vector_bytes
-    )
-    if best in axes[:kept]:
-        width = best.extent if best else 1
+    whole, own = _folded(combiner, x, kept).node, [y for y in axes[:kept] if y.axes]
+    if best := costs.best_axis([whole], (), own, scope.processor.vector_bytes)[0]:
+        width = best.extent
         block = max(
             _BLOCK_BYTES // (step * min(results, width * 16)),
             _ROWS_AT_ONCE * x.node.dtype.itemsize // step,

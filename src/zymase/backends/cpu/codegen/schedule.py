@@ -29,7 +29,7 @@ _CYCLES_A_TASK, _TASKS_A_CORE = 40_000, 8
 _BYTES_A_CYCLE = 24
 _TYPICAL_STEPS = 16
 _NARROW_EDGE = 8
-_STRIP = 32
+_TRANSPOSING, _LEAST_TRANSPOSED, _MOST_TILES = 0.3, 256, 3
 
 
 class Schedule(NamedTuple):
@@ -41,8 +41,8 @@ class Schedule(NamedTuple):
     shared: Node | None
     """The axis that threads share."""
     tasks: int
-    strips: dict[Node, int]
-    """The axes that are taken so many steps at a time, because some load runs across them."""
+    transposed: list[Node]
+    """The loads that are contiguous along the last axis but one, and so are read by tiles."""
     cycles: float
 
 
@@ -81,8 +81,15 @@ def scheduled(nest: Nest, processor: Processor) -> Schedule:
         if x in free and all(nodes.stride(s.place, x) and _is_even(s.only_if, x) for s in stores)
     ]
     lane, cycles = costs.best_axis(roots, places, usable, processor.vector_bytes)
-    if lane:
-        axes = [*(x for x in axes if x is not lane), lane]
+    last, transposed = [lane] if lane else [], []
+    if not nest.serial and (found := _crossing(stores, usable)):
+        stand_ins = {x: nodes.load(x.data, found[0][1]) for x in found[1]}
+        own = costs.vectorised(
+            nodes.substitute(roots, stand_ins), places, found[0][1], processor.vector_bytes
+        )
+        if (own := own + _TRANSPOSING * len(stand_ins)) < cycles:
+            (last, transposed), lane, cycles = found, found[0][1], own
+    axes = [*(x for x in axes if x not in last), *last]
     loads = [x for x in nodes.walk(roots) if x.kind == "load"]
     traffic = sum(b.nbytes for b in {*(x.data for x in loads), *(x.buffer for x in stores)})
     size = math.prod(x.extent for x in axes)
@@ -97,9 +104,7 @@ def scheduled(nest: Nest, processor: Processor) -> Schedule:
         x for x in long if x.extent >= 4 * processor.cores or x.extent % processor.cores == 0
     ]
     shared = (is_even or long)[0] if long and tasks > 1 else None
-    return Schedule(
-        axes, stores, bool(lane), shared, tasks, _strips(axes, free, loads, size), cycles
-    )
+    return Schedule(axes, stores, bool(lane), shared, tasks, transposed, cycles)
 
 
 def _is_even(condition: Node, along: Node) -> bool:
@@ -113,21 +118,34 @@ def task_count(cycles: float, processor: Processor) -> int:
     return cores * int(min(max(cycles // (cores * _CYCLES_A_TASK), 1), _TASKS_A_CORE))
 
 
-def _strips(
-    axes: Sequence[Node], free: Collection[Node], loads: Sequence[Node], size: int
-) -> dict[Node, int]:
-    if (
-        len(axes) < 2
-        or size < 1 << 14
-        or not all(x in free for x in axes)
-        or axes[-1].extent <= 2 * _STRIP
-    ):
-        return {}
-    for x in loads:
-        across = [y for y in axes[:-1] if nodes.stride(x.args[0], y) == 1]
-        if across and abs(nodes.stride(x.args[0], axes[-1]) or 0) > 16:
-            return {across[0]: 2 * _STRIP, axes[-1]: _STRIP}
-    return {}
+def is_worth_sharing(x: Loop, processor: Processor) -> bool:
+    """With fewer steps than cores, it is better to share what is inside."""
+    cycles = _cycles(x, processor)
+    is_narrow = x.steps < processor.cores and cycles > 2 * WORTH_SHARING * x.steps
+    return bool(x.independent) and not is_narrow and task_count(cycles / 2, processor) > 1
+
+
+def _crossing(
+    stores: Sequence[Store], axes: Sequence[Node]
+) -> tuple[list[Node], list[Node]] | None:
+    """An axis along which some loads are contiguous, that of the stores, and those loads."""
+    long = [x for x in axes if x.extent >= 4]
+    across = next((x for x in long if nodes.stride(stores[0].place, x) == 1), None)
+    if across is None or any(store.only_if.value is not True for store in stores):
+        return None
+    loads = [
+        x
+        for x in nodes.unguarded(roots_of(stores))
+        if x.kind == "load"
+        and x.dtype.itemsize >= 4
+        and not x.args[0].buffers
+        and abs(nodes.stride(x.args[0], across) or 0) > 2
+    ]
+    for down in long:
+        found = [x for x in loads if nodes.stride(x.args[0], down) == 1]
+        if 0 < len(found) <= _MOST_TILES and down.extent * across.extent >= _LEAST_TRANSPOSED:
+            return [down, across], found
+    return None
 
 
 def cycles_in(block: Block, processor: Processor) -> float:

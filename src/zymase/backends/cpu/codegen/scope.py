@@ -132,7 +132,7 @@ class Scope:
                 pending += (new := [y for y in x.args if y not in seen and y.axes == everywhere])
                 seen.update(new)
         # One that is only evaluated under a guard may be out of bounds elsewhere.
-        return [x for x in found if x in _unguarded(roots)] if found else []
+        return [x for x in found if x in nodes.unguarded(roots)] if found else []
 
     def _replace(self, shape: tuple[int, ...], new: dict[Node, Node]) -> None:
         for value, t in self.live.items() if new else ():
@@ -174,21 +174,30 @@ class Scope:
                 return self.copied(x, old)
         return self.copied(x)
 
-    def kept(self, x: Tensor) -> Tensor:
-        """In memory that stays as it is, so a later request shares it. It may leave its loops."""
+    def kept(self, x: Tensor, parts: Sequence[tuple[Node, Tensor]] = ()) -> Tensor:
+        """In memory that stays as it is, so a later request shares it. It may leave its loops.
+
+        `parts`, each with its places, are a quicker way to compute it.
+        """
         scope: Scope | None = self
         while scope:
             if x in scope._kept and scope._is_visible_from(self, x):
                 return scope._kept[x]
             scope = scope.parent
+        home = self.outermost_for(x)
+        buffer = home.buffer(x.size, x.node.dtype)
+        home.writable.remove(buffer)
+        for place, part in parts or [(x.place, x)]:
+            home.write(part.shape, [Store(buffer, place, part.node, const(True, BOOL))])
+        home._kept[x] = Tensor.of(buffer, x.shape)
+        return home._kept[x]
+
+    def outermost_for(self, x: Tensor) -> Scope:
+        """Outside the loops that do not change it."""
         home, parts = self, {*nodes.walk([x.node])}
         while home.repeats and home.parent and home._is_invariant(x, parts):
             home = home.parent
-        buffer = home.buffer(x.size, x.node.dtype)
-        home.writable.remove(buffer)
-        home.write(x.shape, [Store(buffer, x.place, x.node, const(True, BOOL))])
-        home._kept[x] = Tensor.of(buffer, x.shape)
-        return home._kept[x]
+        return home
 
     def _is_invariant(self, x: Tensor, parts: set[Node]) -> bool:
         return self.made.isdisjoint(x.node.buffers) and self._registers.isdisjoint(parts)
@@ -297,13 +306,3 @@ def has_spans(roots: Sequence[Node]) -> bool:
         x.kind == "nonnegative" and any(not y.axes for y in nodes.linear(x.args[0])[0])
         for x in nodes.walk(roots)
     )
-
-
-def _unguarded(roots: Sequence[Node]) -> set[Node]:
-    pending, seen = list(roots), set(roots)
-    while pending:
-        x = pending.pop()
-        args = x.args[:1] if x.kind == "guard" else x.args
-        pending += (new := [y for y in args if y not in seen])
-        seen.update(new)
-    return seen

@@ -8,6 +8,7 @@ import numpy as np
 
 from zymase import hlo
 from zymase.backends.cpu import costs
+from zymase.backends.cpu.blocking import with_blocks
 from zymase.backends.cpu.codegen import lowering, nodes
 from zymase.backends.cpu.codegen.complex_pairs import without_complex
 from zymase.backends.cpu.codegen.llvm.kernel import Writer
@@ -41,7 +42,7 @@ class Unit:
         self, function: Function, aliases: Mapping[int, int], preserved: Collection[int] = ()
     ) -> Kernel:
         """For a function of supported ops. See `lowering.lower`."""
-        real = without_complex(function)
+        real = with_blocks(without_complex(function), self._processor.cores)
         with nodes.new_table():
             lowered = lowering.lower(real, self._processor, aliases, [*preserved])
             writer = Writer(self._module, lowered, self._offset_of, self._probes)

@@ -93,7 +93,8 @@ class _Stretches:
         depths = (contracted_size(each.product) for each in self._sums)
         rows = min([*hoisted.values(), *depths], default=_FULL_ROWS)
         longest = max(min(_FULL_ROWS // rows, _MAX_BYTES // max(step_bytes, 1)), 1)
-        self._count = max(-(-bound // longest), 1)
+        fewest = max(-(-bound // longest), 1)
+        self._count = next((n for n in range(fewest, 2 * fewest) if bound % n == 0), fewest)
         self.length = -(-bound // self._count)
         """The steps in a stretch. The last may stop short."""
 
@@ -145,6 +146,8 @@ class _Stretches:
         carries = list(compress(loop.start, loop.variant))
         if self._count == 1:
             carries = self._stretch(*carries)
+        elif loop.exact_count is not None:
+            carries = hlo.repeat(self._count, lambda _, *xs: self._stretch(*xs), carries)
         else:
             carries = hlo.while_(self._goes_on, self._stretch, carries)
         return self._state(carries)[: len(loop.op.results)]

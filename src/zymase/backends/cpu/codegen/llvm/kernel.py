@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import signal
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from zymase.backends.cpu.codegen import memory, nodes, schedule
-from zymase.backends.cpu.codegen.llvm import tiles
+from zymase.backends.cpu.codegen.llvm import nests, tiles
 from zymase.backends.cpu.codegen.llvm.instructions import Instructions
 from zymase.backends.cpu.codegen.llvm.probes import Probes, row_of
 from zymase.backends.cpu.codegen.llvm.text import UNLIKELY, Function, Module, element_type
 from zymase.backends.cpu.codegen.llvm.values import Values
-from zymase.backends.cpu.codegen.nodes import Node, const
-from zymase.backends.cpu.codegen.schedule import Schedule, Segment
+from zymase.backends.cpu.codegen.nodes import Node
 from zymase.backends.cpu.codegen.statements import (
     Assign,
     Block,
@@ -35,8 +33,6 @@ from zymase.backends.cpu.codegen.statements import (
 )
 from zymase.hlo import INDEX
 
-Step = Callable[[Sequence[Node]], None]
-_MOST_SEGMENTS = 27
 _WORTH_A_CLOCK = 4000
 _WORTH_A_FUNCTION = 1500
 """Cycles. Equal nests then share their code, and LLVM gets smaller functions."""
@@ -76,15 +72,8 @@ class Writer:
 
     def _parallel_loops(self, block: Block) -> Iterator[Loop]:
         for x in block:
-            is_long = isinstance(x, Loop) and x.independent and x.steps > 2
-            if (
-                is_long
-                and schedule.task_count(
-                    schedule.cycles_in([x], self._processor) / 2, self._processor
-                )
-                > 1
-            ):
-                yield x  # type: ignore[misc]
+            if isinstance(x, Loop) and schedule.is_worth_sharing(x, self._processor):
+                yield x
             else:
                 yield from (loop for inner in x.blocks() for loop in self._parallel_loops(inner))
 
@@ -143,7 +132,7 @@ class Writer:
 
     def _values(self, x: Statement) -> Values:
         addresses, known = self._inputs(x)
-        return Values(self._f, addresses.__getitem__, known, self._tag)
+        return Values(self._f, addresses, known, self._tag)
 
     def _tag(self, buffer: Buffer) -> str:
         if self._outermost is None:
@@ -302,6 +291,7 @@ class Writer:
         assert x.independent is not None
         (counter, end), inner = x.independent, [*everything_in(x.body)]
         tasks = schedule.task_count(schedule.cycles_in([x], self._processor) * 8, self._processor)
+        tasks = int(min(tasks, x.steps))
         own = {y for each in inner if isinstance(each, Assign) for y in each.registers}
         read = [
             y
@@ -352,8 +342,9 @@ class Writer:
         self._assign(counter, outer.integer("add", first, count))
 
     def _product(self, x: Product) -> None:
-        plan, (addresses, known) = tiles.blocking(x, self._processor), self._inputs(x)
-        values = Values(self._f, addresses.__getitem__, known)
+        processor = self._processor._replace(cores=1) if self._is_task else self._processor
+        plan, (addresses, known) = tiles.blocking(x, processor), self._inputs(x)
+        values = Values(self._f, addresses, known)
         firsts = [
             self._f.offset(addresses[y.data], element_type(y.dtype), values.of(y.args[0]))
             for y in (x.a, x.b, x.c)
@@ -369,96 +360,13 @@ class Writer:
     def _nest(self, x: Nest) -> None:
         (addresses, known), plan = self._inputs(x), schedule.scheduled(x, self._processor)
         tasks = 1 if self._is_task or plan.shared is None else min(plan.tasks, plan.shared.extent)
-        is_apart = tasks > 1 or plan.cycles > _WORTH_A_FUNCTION
-        with (
-            self._tasks(tasks) if is_apart else contextlib.nullcontext(("0", "0")) as (task, _),
-            contextlib.ExitStack() as strips,
-        ):
+        is_apart = tasks > 1 or plan.cycles > _WORTH_A_FUNCTION or plan.transposed
+        with self._tasks(tasks) if is_apart else contextlib.nullcontext(("0", "0")) as (task, _):
             tag = (lambda _: "") if is_apart else self._tag  # Tags would make equal nests differ.
-            values = Values(self._f, addresses.__getitem__, known, tag)
+            values = Values(self._f, addresses, known, tag)
             values.unsafe = frozenset(store.buffer for store in plan.stores if x.serial)
-            bounds = {axis: (const(0), const(axis.extent)) for axis in plan.axes}
-
-            def named(axis: Node, *ends: str) -> None:
-                low, high = (nodes.register(INDEX, (0, axis.extent)) for _ in ends)
-                values.known.update(zip((low, high), ends, strict=True))
-                bounds[axis] = low, high
-
+            loops = nests.Loops(values, plan)
             if plan.shared and tasks > 1:
                 unit = 64 if plan.shared is plan.axes[-1] and plan.is_vectorised else 1
-                named(plan.shared, *self._share(task, tasks, plan.shared.extent, unit))
-            for axis, length in plan.strips.items():
-                low, high = map(values.of, bounds[axis])
-                start = strips.enter_context(self._f.loop(low, high, length))
-                named(
-                    axis,
-                    start,
-                    self._f.integer("smin", self._f.integer("add", start, length), high),
-                )
-            _loops(values, plan, bounds, 0, schedule.roots_of(plan.stores), _MOST_SEGMENTS)
-
-
-def _loops(
-    values: Values,
-    plan: Schedule,
-    bounds: dict[Node, tuple[Node, Node]],
-    depth: int,
-    roots: Sequence[Node],
-    most: int,
-) -> None:
-    if depth == len(plan.axes):
-        return _stores(values, plan, roots)
-    axis, is_last = plan.axes[depth], depth == len(plan.axes) - 1
-    whole = Segment(*bounds[axis], list(roots))
-    pieces = schedule.segments(
-        axis,
-        whole,
-        plan.axes[:depth],
-        lambda xs: not schedule.with_roots(plan.stores, xs),
-        min(most, 5),
-    )
-    for piece in pieces:
-        length = piece.high.high - piece.low.low
-        left = most // len(pieces) if length > 4 else 1
-
-        step: Step = functools.partial(_loops, values, plan, bounds, depth + 1, most=max(left, 1))
-        has_folds = any(x.kind == "fold" for x in nodes.walk(piece.roots))
-        vectors = (4 if has_folds else 2) * (is_last and plan.is_vectorised)
-        # A load may be out of bounds where the store's condition fails, or an inner loop is empty.
-        hoists = is_last and all(x.value is True for x in piece.roots[2::3])
-        if hoists and not vectors and len(pieces) == 1 and piece.low.high < piece.high.low:
-            step = _with_recurrence(values, plan, axis, piece, step)
-        values.loop(axis, piece, lambda _, step=step: contextlib.nullcontext(step), vectors, hoists)  # type: ignore[misc]
-
-
-def _with_recurrence(
-    values: Values, plan: Schedule, axis: Node, piece: Segment, step: Step
-) -> Step:
-    """What a step stores and the next one loads stays in a register meanwhile."""
-    (store, *others), f = schedule.with_roots(plan.stores, piece.roots), values.f
-    before = nodes.load(store.buffer, nodes.substitute([store.place], {axis: axis - 1})[0])
-    if others or not nodes.stride(store.place, axis) or before not in store.value.args:
-        return step
-    kind = element_type(before.dtype)
-    carried = f.variable(kind, values.of(nodes.substitute([before], {axis: piece.low})[0]))
-
-    def carrying(roots: Sequence[Node]) -> None:
-        values.known[before] = f.get(carried, kind)
-        f.set(carried, kind, values.of(store.value))
-        step(roots)
-
-    return carrying
-
-
-def _stores(values: Values, plan: Schedule, roots: Sequence[Node]) -> None:
-    stores = schedule.with_roots(plan.stores, roots)
-    conditions = {store.only_if for store in stores}
-    assert len(conditions) <= 1
-    is_plain = all(x.value is True for x in conditions)
-    with (
-        contextlib.nullcontext() if is_plain else values.f.only_if(values.of(stores[0].only_if)),
-        values.scoped(),
-    ):
-        found = [values.as_width(store.value, values.width_of(store.place)) for store in stores]
-        for store, value in zip(stores, found, strict=True):
-            values.store(store.buffer, store.place, value)
+                loops.limit(plan.shared, *self._share(task, tasks, plan.shared.extent, unit))
+            loops.emit()

@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from zymase.hlo import BOOL, DType
@@ -27,6 +27,11 @@ def element_type(dtype: DType) -> str:
 def vector_of(element: str, width: int) -> str:
     """A width of 0 means a scalar."""
     return f"<{width} x {element}>" if width else element
+
+
+def numbers_of(numbers: Sequence[object], element: str = "i32") -> str:
+    """A constant vector, with its type."""
+    return f"<{len(numbers)} x {element}> <{', '.join(f'{element} {n}' for n in numbers)}>"
 
 
 def suffix(element: str, width: int) -> str:

@@ -88,10 +88,8 @@ class Blocking(NamedTuple):
 def blocking(x: Product, processor: Processor) -> Blocking:
     (groups, rows, depth), itemsize = (table.size for table in x.tables[:3]), x.a.dtype.itemsize
     width, own = x.tile.vectors * processor.vector_bytes, -(-depth // x.parts)
-    is_far = abs(x.b_strides[0]) * itemsize > max(256, width)
-    most = (
-        _STREAMS if is_far else _PANEL_BYTES // max(width, abs(x.b_strides[0]) * itemsize) * 5 // 4
-    )
+    stride = width if x.copies_b else max(width, abs(x.b_strides[0]) * itemsize)
+    most = _STREAMS if stride > max(256, width) else _PANEL_BYTES // stride * 5 // 4
     steps = -(-own // -(-own // most))
     tasks = task_count(groups * rows * depth * x.panels * x.tile.vectors / 2, processor)
     tiles, panels = rows // x.tile.rows, x.panels
@@ -156,14 +154,24 @@ def emit_block(
         share(across, x.panels, plan.blocks[3]),
         share(down, rows // x.tile.rows, plan.blocks[2]),
     )
-    with f.loop(first, last, plan.steps) as k, f.loop(*panels) as panel, f.loop(*tiles) as row:
-        args = [
-            f"ptr {a}",
-            f"ptr {f.offset(a_rows, 'i64', f.integer('mul', row, x.tile.rows))}",
-            f"ptr {f.offset(a_steps, 'i64', k)}",
-            f"i64 {f.integer('smin', f.integer('sub', last, k), plan.steps)}",
-            f"ptr {moved(b, (k, x.b_strides[0]), (panel, x.b_strides[1]))}, i64 {x.b_strides[0]}",
-            f"ptr {moved(c, (row, x.tile.rows * x.c_stride), (panel, width))}, i64 {x.c_stride}",
-            f"i1 {f.integer('icmp ne', k, first)}",
-        ]
-        f.do(f"call void {tile}({', '.join(args)})")
+    with f.loop(first, last, plan.steps) as k, f.loop(*panels) as panel:
+        count = f.integer("smin", f.integer("sub", last, k), plan.steps)
+        start, stride = moved(b, (k, x.b_strides[0]), (panel, x.b_strides[1])), x.b_strides[0]
+        if x.copies_b:
+            kind = vector_of(element, width)
+            copy = f.value(
+                "ptr", f"alloca [{plan.steps * width} x {element}], align 64", at_entry=True
+            )
+            with f.loop(0, count) as i:
+                row = f.value(kind, f"load {kind}, ptr {moved(start, (i, stride))}, align 1")
+                f.do(f"store {kind} {row}, ptr {moved(copy, (i, width))}, align 1")
+            start, stride = copy, width
+        with f.loop(*tiles) as row:
+            args = [
+                f"ptr {a}",
+                f"ptr {f.offset(a_rows, 'i64', f.integer('mul', row, x.tile.rows))}",
+                f"ptr {f.offset(a_steps, 'i64', k)}, i64 {count}, ptr {start}, i64 {stride}",
+                f"ptr {moved(c, (row, x.tile.rows * x.c_stride), (panel, width))}, i64 {x.c_stride}",
+                f"i1 {f.integer('icmp ne', k, first)}",
+            ]
+            f.do(f"call void {tile}({', '.join(args)})")

@@ -12,9 +12,11 @@ from zymase.backends.cpu.codegen.llvm.text import (
     Function,
     element_type,
     literal,
+    numbers_of,
     suffix,
     vector_of,
 )
+from zymase.backends.cpu.codegen.llvm.transposes import transposer
 from zymase.backends.cpu.codegen.nodes import Node, const
 from zymase.backends.cpu.codegen.reductions import identity
 from zymase.backends.cpu.codegen.schedule import Segment, segments
@@ -27,20 +29,16 @@ _MOST_SEGMENTS = 5
 _CHOOSE_THEIR_ARGUMENTS = ("load", "guard", "fold")
 
 
-def _lanes(numbers: Sequence[object], element: str = "i32") -> str:
-    return f"<{len(numbers)} x {element}> <{', '.join(f'{element} {n}' for n in numbers)}>"
-
-
 class Values:
     def __init__(
         self,
         function: Function,
-        address: Callable[[Buffer], str],
+        addresses: dict[Buffer, str],
         known: dict[Node, str],
         tag: Callable[[Buffer], str] = lambda _: "",
     ) -> None:
         """`tag` gives the metadata that tells LLVM which memory a buffer may share."""
-        self.f, self._address, self._tag = function, address, tag
+        self.f, self._addresses, self._tag = function, addresses, tag
         self.known = known
         """The nodes that have a value here. For the axis of the vectors, it is the first lane's."""
         self.lane: Node | None = None
@@ -88,7 +86,7 @@ class Values:
         old = vector_of(element, width)
         return self.f.value(
             vector_of(element, len(order)),
-            f"shufflevector {old} {x}, {old} {other}, {_lanes(order)}",
+            f"shufflevector {old} {x}, {old} {other}, {numbers_of(order)}",
         )
 
     def of(self, x: Node) -> str:
@@ -97,7 +95,7 @@ class Values:
         if x is self.lane:
             first = self._splat(self.known[x], "i64", self.width)
             return self.f.value(
-                vector_of("i64", self.width), f"add {_lanes(range(self.width), 'i64')}, {first}"
+                vector_of("i64", self.width), f"add {numbers_of(range(self.width), 'i64')}, {first}"
             )
         pending = [x]  # A long expression would overflow Python's stack.
         while pending:
@@ -197,7 +195,7 @@ class Values:
         step = nodes.stride(index, self.lane) if self.lane else 0
         offset = self.of(index - self.lane * step if self.lane and step else index)
         element = _stored(buffer.dtype)
-        pointer = self.f.offset(self._address(buffer), element, offset)
+        pointer = self.f.offset(self._addresses[buffer], element, offset)
         if self.lane and step:
             return self.f.offset(
                 pointer, element, self.f.integer("mul", self.known[self.lane], step)
@@ -214,7 +212,7 @@ class Values:
             indices = self.of(index)
             places = f.value(
                 vector_of("ptr", width),
-                f"getelementptr {element}, ptr {self._address(buffer)}, <{width} x i64> {indices}",
+                f"getelementptr {element}, ptr {self._addresses[buffer]}, <{width} x i64> {indices}",
             )
             found = self._masked(
                 "gather", f"v{width}p0", (vector_of("ptr", width), places), element
@@ -240,6 +238,27 @@ class Values:
         if buffer.dtype != BOOL:
             return found
         return f.value(vector_of("i1", width), f"icmp ne {kind} {found}, zeroinitializer")
+
+    def transposed(
+        self, load: Node, rows: Segment, columns: Segment, tile: Buffer, width: int
+    ) -> None:
+        """Copy to `tile`, in rows of this width, what a load reads along two axes.
+
+        The roots of each segment are just its axis. Memory is contiguous along that of the rows.
+        """
+        f, itemsize = self.f, load.dtype.itemsize
+        (down,), (across,) = rows.roots, columns.roots
+        start = nodes.substitute(load.args, {down: rows.low, across: columns.low})[0]
+        side = min(self._vector_bytes // itemsize, down.extent, across.extent)
+        function = transposer(f.module, itemsize, 1 << (side.bit_length() - 1))
+        self._addresses[tile] = f.value(
+            "ptr", f"alloca [{tile.nbytes} x i8], align 64", at_entry=True
+        )
+        counts = ", ".join(f"i64 {self.of(x.high - x.low)}" for x in (rows, columns))
+        source = (
+            f"ptr {self._first_place(load.data, start)}, i64 {nodes.stride(load.args[0], across)}"
+        )
+        f.do(f"call void {function}({source}, ptr {self._addresses[tile]}, i64 {width}, {counts})")
 
     def _masked(self, op: str, pointers: str, places: tuple[str, str], element: str) -> str:
         kind, mask = vector_of(element, self.width), self._mask or "splat (i1 true)"

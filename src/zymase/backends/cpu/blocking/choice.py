@@ -1,0 +1,167 @@
+"""Chooses the axis, and for each stage the size of its blocks, by the time that they should save."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from zymase import hlo
+from zymase.analysis.loops import LoopAnalysis
+from zymase.backends.cpu.blocking.splits import Graph, Split, is_entered
+from zymase.backends.cpu.blocking.stages import LIGHT, Stage, Stages
+from zymase.backends.cpu.costs import op_duration
+from zymase.hlo import Block, Op, Value
+
+_CACHE = 1 << 19
+"""Bytes. Half of a core's own cache."""
+_PER_FAR_BYTE, _PER_NEAR_BYTE = 0.05, 0.015
+"""Nanoseconds, from beyond that cache and from within it."""
+_PER_MEETING, _PER_NEST = 1000, 60
+"""Nanoseconds: for the cores to meet and pass their data, and to start a loop nest."""
+_WORTH_IT = 40_000
+_MOST_PARTIAL_BYTES = 4 << 20
+_MOST_SEEDS = 3
+
+
+class Blocks(NamedTuple):
+    """How a stage is cut. Each axis that is split has the same number of equal units."""
+
+    units: int
+    size: int
+    """The units in a block. Those that are left over make a last one."""
+    lanes: int
+    """The blocks of one lane run in order, and add to the same partial results."""
+
+
+class Plan(NamedTuple):
+    split: Split
+    turns: list[tuple[list[Op] | Stage, Blocks | None]]
+    gain: float
+
+
+def best_plan(block: Block, cores: int) -> Plan | None:
+    """With one core, the block may be that of a larger plan."""
+    key = (best_plan, cores)
+    if key not in block.memo:
+        block.memo[key] = _best_plan(block, cores)
+    plan: Plan | None = block.memo[key]
+    return plan
+
+
+def _best_plan(block: Block, cores: int) -> Plan | None:
+    seeds = [x for op in block.ops for x in _seeds(op, cores)]
+    if not seeds:
+        return None
+    graph, tried, count = Graph(block), set[Value](), 0
+    for seed in sorted(seeds, key=lambda x: -x.nbytes):
+        if seed in tried or (count := count + 1) > _MOST_SEEDS:
+            continue
+        best = None
+        for axis in hlo.long_axes(seed.shape):
+            plan = _plan(Split(graph, seed, axis), cores)
+            tried.update(plan.split.parts)
+            if plan.gain > (1.2 * best.gain if best else _WORTH_IT):
+                best = plan
+        if best:
+            return best
+    return None
+
+
+def _seeds(op: Op, cores: int) -> Iterator[Value]:
+    if is_entered(op) and cores > 1 and op_duration(op) > 4 * _WORTH_IT:
+        yield from (y for y in op.results if y.size >= 8 * cores)
+    elif op.kind not in (*LIGHT, *hlo.CONTROL_FLOW, "dynamic_update_slice"):
+        least = _CACHE // 2 if cores > 1 else 4 * _CACHE
+        yield from (x for x in (*op.results, *op.operands) if x.nbytes >= least)
+
+
+def _plan(split: Split, cores: int) -> Plan:
+    turns, total = [], 0.0
+    for turn in Stages(split).turns:
+        gain, blocks = _best_blocks(split, turn, cores) if isinstance(turn, Stage) else (0, None)
+        turns.append((turn, blocks))
+        total += gain
+    return Plan(split, turns, total)
+
+
+def _with_counts(split: Split, ops: list[Op], count: float = 1) -> Iterator[tuple[Op, float]]:
+    """The ops that work on blocks, at any depth, and how often each runs."""
+    for op in ops:
+        if op in split.links:
+            yield op, count
+        elif is_entered(op):
+            steps = LoopAnalysis(op.operands, *op.regions).typical_count
+            yield from _with_counts(split, split.graph.ops[op.regions[1]], count * steps)
+
+
+class _Costs:
+    """Of a stage, in bytes and in nanoseconds of one core."""
+
+    def __init__(self, split: Split, stage: Stage) -> None:
+        ops, parts = [*_with_counts(split, stage.ops)], split.parts
+        cut = [(x, part) for op, _ in ops for x, part in split.needs_of(op)] + stage.entries
+        cut += [(y, parts.get(y)) for op in (*stage.ops, *dict(ops)) for y in op.results]
+        lengths = [x.shape[part] for x, part in cut if isinstance(part, int)]
+        self.units, self.work = math.gcd(*lengths), sum(op_duration(op) * n for op, n in ops)
+        self.sums = sum(y.nbytes for y in stage.exits if not isinstance(parts.get(y), int))
+        self.saved = self.shared = self.nests = self.partial = 0.0
+        self.largest = self.largest_shared = self.narrow = 0
+        for op, count in ops:
+            if op.kind in LIGHT:
+                continue
+            self.nests += 2 * count
+            arrays = [*split.needs_of(op), (op.result, parts[op.result])]
+            for x, part in arrays[1:2] if op.kind == "dynamic_update_slice" else arrays:
+                if isinstance(part, int):
+                    # A product's operand is first computed, padded or packed.
+                    is_copied = op.kind in hlo.PRODUCTS and x.op is not op and x.op is not None
+                    self.saved += (count == 1) * x.nbytes * (1 + is_copied)
+                    self.largest = max(self.largest, x.nbytes)
+                    self.narrow += (
+                        count * x.size * (math.prod(x.shape[part + 1 :]) == 1) / x.shape[part]
+                    )
+                elif part is None:
+                    self.shared += count * x.nbytes
+                    self.largest_shared = max(self.largest_shared, x.nbytes)
+                else:
+                    self.partial += count * x.nbytes
+        self.saved -= sum(x.nbytes for x, part in stage.entries if isinstance(part, int))
+        for y in stage.exits:
+            if isinstance(axis := parts.get(y), int):  # Its blocks are stacked, and then moved.
+                self.saved -= y.nbytes * (1.5 if math.prod(y.shape[:axis]) == 1 else 4)
+
+    def gain(self, blocks: Blocks, cores: int) -> float:
+        count, rest = divmod(self.units, blocks.size)
+        fit = min(math.sqrt(_CACHE / 2 * count / max(self.largest, 1)), 1)
+        gain = self.saved * _PER_FAR_BYTE * (fit if self.saved > 0 else 1)
+        gain += (self.nests - 1) * _PER_MEETING * (cores > 1)
+        is_near = self.largest_shared <= 2 * _CACHE
+        gain -= (
+            self.shared * _PER_NEAR_BYTE * (max(count - cores, 0) if is_near else 2 * (count - 1))
+        )
+        gain -= count * (2 * self.partial * _PER_NEAR_BYTE + self.nests * _PER_NEST + self.narrow)
+        gain -= blocks.lanes * self.sums * _PER_FAR_BYTE
+        gain -= self.work * (-(-blocks.lanes // cores) * cores / blocks.lanes - 1)
+        return gain * (0.8 if rest else 1)  # A last block of another size doubles the code.
+
+
+def _best_blocks(split: Split, stage: Stage, cores: int) -> tuple[float, Blocks | None]:
+    costs = _Costs(split, stage)
+    if (units := costs.units) < 2 or not stage.exits:
+        return 0, None
+    sizes = {units // n for n in _divisors(units)[1:]}
+    if costs.largest > 16 * _CACHE:
+        sizes |= {units // (cores << k) for k in range(1, 12)} - {0}
+    options = []
+    for size in sorted(sizes):
+        most = max(cores, _MOST_PARTIAL_BYTES // max(costs.sums, 1))
+        blocks = Blocks(units, size, max(n for n in _divisors(units // size) if n <= most))
+        options.append((costs.gain(blocks, cores), blocks))
+    gain, best = max(options)
+    return (gain, best) if gain > _WORTH_IT / 4 else (0, None)
+
+
+def _divisors(n: int) -> list[int]:
+    small = [k for k in range(1, math.isqrt(n) + 1) if n % k == 0]
+    return sorted({*small, *(n // k for k in small)})
