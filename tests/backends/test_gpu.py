@@ -107,7 +107,7 @@ def test_lowering_for_cuda_holds_no_rewrite_for_a_cpu(name):
     assert heavy_ops(function) == heavy_ops(portable)
     assert function.arg_types == portable.arg_types
     assert "cpu" not in f"{function} {options}".lower()
-    on_cpu, _ = given_to_xla(f, *args, checks=False, device=CPU)
+    on_cpu, _ = given_to_xla(f, *zy.to_device(args, CPU), checks=False, device=CPU)
     assert heavy_ops(on_cpu) != heavy_ops(portable)
 
 

@@ -7,7 +7,7 @@ from support.ir.modules import build, run
 from support.programs.modules import random_module
 
 from zymase import hlo
-from zymase.backends.cpu import chains, products, sharing, sums
+from zymase.backends.cpu.codegen import lowering, products, reductions
 from zymase.backends.cpu.loops import hoisting
 
 SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 14))]
@@ -15,8 +15,7 @@ SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in ran
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_storing_more_arrays_changes_no_bit(monkeypatch, seed):
-    monkeypatch.setattr(sharing, "_MIN_ELEMENTS", 1)
-    monkeypatch.setattr(chains, "_FEW_ARRAYS", 0)
+    monkeypatch.setattr(lowering, "_LARGEST_EXPRESSION", 3)
     function, arrays, expected = random_module(100 + seed, steps=40)
     for found, wish in zip(run(function, *arrays), expected, strict=True):
         np.testing.assert_array_equal(found, wish, strict=True)
@@ -64,9 +63,7 @@ def test_loops_give_the_same_with_their_products_taken_out(monkeypatch, seed):
     expected = run(function, *arrays)
     monkeypatch.setattr(hoisting, "_MIN_MATRIX", 1)
     monkeypatch.setattr(hoisting, "_FULL_ROWS", 21)
-    monkeypatch.setattr(products, "_MIN_PRODUCTS", 1)
-    monkeypatch.setattr(products, "_LONG_SUM", 1)
-    monkeypatch.setattr(products, "_PRODUCTS_PER_MOVE", 1)
+    monkeypatch.setattr(products, "_TINY", 1)
     assert seed or len(lowered_ops(function, "while")) > 1
     for found, wish in zip(run(function, *arrays), expected, strict=True):
         np.testing.assert_array_equal(found, wish, strict=True)
@@ -74,8 +71,7 @@ def test_loops_give_the_same_with_their_products_taken_out(monkeypatch, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_sums_in_steps_are_numpys(monkeypatch, seed):
-    for name, value in {"_SMALL": 1, "_LONGEST_RUN": 40, "_WINDOW": 8, "_MIN_STEPPED": 1}.items():
-        monkeypatch.setattr(sums, name, value)
+    monkeypatch.setattr(reductions, "_BLOCK_BYTES", 64)
     rng = np.random.default_rng(seed)
     x = rng.integers(-9, 9, rng.choice([1, 2, 5, 12, 23, 48], 4)).astype(np.float32)
     choices = [tuple(np.flatnonzero(rng.random(4) < 0.6).tolist()) for _ in range(5)]

@@ -3,6 +3,7 @@
 tests/backends/ and tests/runtime/ have the faults that lie below the tracer.
 """
 
+import functools
 import gc
 
 import numpy as np
@@ -84,8 +85,8 @@ def test_results_are_numpy_s_to_the_bit(f, x):
         np.testing.assert_array_equal(zy.jit(f)(x), f(x), strict=True)
 
 
-def test_the_two_differences_that_remain_are_as_documented():
+@pytest.mark.parametrize("move", [np.asarray, functools.partial(zy.to_device, device="cpu")])
+def test_a_cpu_keeps_subnormals_and_rounds_each_op(move):
     tiny, third = np.full(4, 1e-310), np.full(4, 1 / 3)
-    assert not zy.jit(lambda x: x * 2, device="cpu")(tiny).any()
-    fused = zy.jit(lambda a, b: a * b + -1.0)(third, np.full(4, 3.0))
-    assert set(fused) <= {0.0, -(2.0**-54)}  # Rounded twice, or once.
+    np.testing.assert_array_equal(zy.jit(lambda x: x * 2, device="cpu")(move(tiny)), tiny * 2)
+    assert not zy.jit(lambda a, b: a * b + -1.0, device="cpu")(move(third), np.full(4, 3.0)).any()

@@ -12,6 +12,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 from support.agreement import assert_same
+from support.ir.lowering import xla_alone
 
 import zymase as zy
 from zymase import runtime
@@ -29,12 +30,14 @@ def placed_at(offset, values):
 
 
 def addresses_in(compiled, *args):
-    """The result of a call, and where XLA's arguments and results were."""
+    """The result of a call, and where the program's arguments and results were."""
     compiled.precompile(*args)
     program, seen = compiled._specializations[0].program, []
 
     def noting(buffers):
-        seen.append([buffer.unsafe_buffer_pointer() for buffer in buffers])
+        seen.append(
+            [x.ctypes.data if program.is_direct else x.unsafe_buffer_pointer() for x in buffers]
+        )
         return buffers
 
     execute, collect = program._execute, program._collect
@@ -48,7 +51,7 @@ def addresses_in(compiled, *args):
 @pytest.mark.cpu_only
 def test_large_numpy_arrays_go_in_and_out_without_a_copy():
     x, f = placed_at(0, np.arange(LARGE, dtype=float)), zy.jit(lambda x: x * 2)
-    for _ in range(2):  # A result is aligned, so the next call shares it too.
+    for _ in range(2):
         y, (argument,), (result,) = addresses_in(f, x)
         assert (argument, result) == (x.ctypes.data, y.ctypes.data)
         assert_same(y, x * 2)
@@ -188,7 +191,7 @@ def test_explain_gives_flops_memory_kernels_and_the_time_of_each_stage():
     assert times[0] == pytest.approx(sum(times[1:]), abs=0.5)
 
 
-def test_source_lines_reach_the_profiler(tmp_path):
+def test_source_lines_reach_xlas_profiler(tmp_path):
     import jax.profiler
 
     def loss(w):
@@ -196,7 +199,8 @@ def test_source_lines_reach_the_profiler(tmp_path):
         return np.sum(np.cos(hidden))
 
     f, w = zy.jit(zy.grad(loss)), np.ones((5, 5))
-    f.precompile(w)
+    with xla_alone():
+        f.precompile(w)
     text, first = f._specializations[0].program.executable.text(), loss.__code__.co_firstlineno
     assert __file__ in text
     assert {first + 1, first + 2} <= set(map(int, re.findall(r"\b(?:source_)?line=(\d+)", text)))

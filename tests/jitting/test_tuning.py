@@ -27,18 +27,18 @@ def nothing_timed_yet(monkeypatch):
 
 @pytest.mark.parametrize(("seconds", "best"), [(0.5, "product"), (0.95, "sum"), (np.inf, "sum")])
 def test_only_a_clear_win_replaces_the_first_form(monkeypatch, seconds, best):
-    monkeypatch.setattr(tuning, "_seconds", lambda e, _: seconds if "multiply" in e.text() else 1)
-    assert tuning.fastest(zy.devices()[0], "doubling", FORMS, TYPES) == best
+    monkeypatch.setattr(tuning, "_seconds", lambda e, _: seconds if "multiply" in e else 1)
+    assert tuning.fastest(str, zy.devices()[0], "doubling", FORMS, TYPES) == best
 
 
 def test_the_winner_is_remembered_on_disk(monkeypatch, tmp_path):
     monkeypatch.setenv("ZYMASE_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(tuning, "_seconds", lambda e, _: 1 if "multiply" in e.text() else 2)
-    tuning.fastest(zy.devices()[0], "doubling", FORMS, TYPES)
+    monkeypatch.setattr(tuning, "_seconds", lambda e, _: 1 if "multiply" in e else 2)
+    tuning.fastest(str, zy.devices()[0], "doubling", FORMS, TYPES)
     tuning._fastest_forms.clear()
-    monkeypatch.setattr(tuning, "_seconds", lambda e, _: 2 if "multiply" in e.text() else 1)
-    assert tuning.fastest(zy.devices()[0], "doubling", FORMS, TYPES) == "product"
-    assert tuning.fastest(zy.devices()[0], "another op", FORMS, TYPES) == "sum"
+    monkeypatch.setattr(tuning, "_seconds", lambda e, _: 2 if "multiply" in e else 1)
+    assert tuning.fastest(str, zy.devices()[0], "doubling", FORMS, TYPES) == "product"
+    assert tuning.fastest(str, zy.devices()[0], "another op", FORMS, TYPES) == "sum"
 
 
 @pytest.mark.parametrize("autotune", [False, True])
@@ -65,7 +65,7 @@ def test_every_candidate_gives_the_same_gradients(monkeypatch, stride):
     slopes = zy.grad(loss, (0, 1, 2))
     expected = zy.compile(slopes, device="cpu")(x, w, v)
     for turn in range(1, 7):
-        monkeypatch.setattr(tuning, "fastest", lambda _, op, f, t, n=turn: list(f)[n % len(f)])
+        monkeypatch.setattr(tuning, "fastest", lambda _, on, op, f, t, n=turn: list(f)[n % len(f)])
         found = zy.compile(slopes, autotune=True, device="cpu")(x, w, v)
         for each, wish in zip(found, expected, strict=True):
             np.testing.assert_array_equal(each, wish, strict=True)

@@ -1,5 +1,6 @@
 """The cache of executables on disk."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -10,23 +11,39 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from support.ir.lowering import xla_alone
 
 import zymase as zy
-from zymase.runtime import disk_cache, executable
+from zymase.runtime import disk_cache, executable, native
+from zymase.runtime.native import library
 
 X = np.array([[4.0, 1.0], [1.0, 3.0]])
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX permissions")
 
 
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def support_is_loaded():
+    """Or the first kernel of the process would write one more entry."""
+    zy.jit(np.negative)(X)
+
+
+@pytest.fixture(params=["generated", "xla"])
+def folder(request, tmp_path, monkeypatch):
     monkeypatch.setenv("ZYMASE_CACHE_DIR", str(tmp_path / "cache"))
-    return tmp_path / "cache"
+    with xla_alone() if request.param == "xla" else contextlib.nullcontext():
+        yield tmp_path / "cache"
+
+
+def only_for(compiler):
+    return pytest.mark.parametrize("folder", [compiler], indirect=True)
 
 
 def comes_from_disk(f=lambda x: np.tanh(x) * 3, **options):
     """Call `f` as a new process would, and check its result."""
-    with mock.patch.object(executable, "_recent", OrderedDict()):
+    with (
+        mock.patch.object(executable, "_recent", OrderedDict()),
+        mock.patch.object(library, "_recent", OrderedDict()),
+    ):
         compiled = zy.jit(f, **options)
         np.testing.assert_allclose(compiled(X), f(X))
     return "came from the disk cache" in compiled.explain()
@@ -67,6 +84,7 @@ except IndexError as error:
 """
 
 
+@only_for("generated")
 def test_another_process_loads_lapack_calls_callbacks_and_checks(folder, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
 
@@ -93,9 +111,22 @@ def test_another_constant_is_another_entry(folder):
     ],
     ids=["jaxlib", "processor", "flags", "options"],
 )
+@only_for("xla")
 def test_what_another_setup_compiled_is_not_loaded(folder, change):
     comes_from_disk()
     with change:
+        assert not comes_from_disk()
+    assert comes_from_disk()
+
+
+@pytest.mark.cpu_only
+@only_for("generated")
+def test_kernels_for_another_processor_or_llvm_are_not_loaded(folder):
+    comes_from_disk()
+    host = native.host_processor()
+    with mock.patch.object(native, "host_processor", lambda: host._replace(name="generic")):
+        assert not comes_from_disk()
+    with mock.patch.object(library.compiler, "version", lambda: (0,)):
         assert not comes_from_disk()
     assert comes_from_disk()
 
@@ -117,6 +148,7 @@ def test_a_damaged_entry_costs_one_recompile(folder, damage):
     assert [comes_from_disk(), comes_from_disk()] == [False, True]
 
 
+@only_for("xla")
 def test_an_intact_entry_that_xla_refuses_costs_a_recompile(folder):
     with mock.patch.object(disk_cache, "read", lambda key: b"no executable"):
         assert not comes_from_disk()

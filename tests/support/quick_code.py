@@ -1,11 +1,13 @@
-"""Spares XLA the work of making machine code fast, which is most of the time of many tests.
+"""Spares LLVM the work of making machine code fast, which is most of the time of many tests.
 
 Our own passes and XLA's rewrites of the program run as usual.
 """
 
+import contextlib
 from unittest import mock
 
 from zymase.backends import options
+from zymase.runtime.native import compiler
 
 _OPTIONS = {
     "xla_backend_optimization_level": 0,
@@ -22,5 +24,10 @@ def _options(function, target):
     return _usual_options(function, target) | _OPTIONS | plain_loops
 
 
+@contextlib.contextmanager
 def quick_code():
-    return mock.patch.object(options, "compiler_options", _options)
+    with (
+        mock.patch.object(options, "compiler_options", _options),
+        mock.patch.object(compiler, "optimisation_level", lambda: 0),
+    ):
+        yield

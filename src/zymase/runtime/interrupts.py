@@ -102,5 +102,7 @@ def watched(run: Run, start: Iterable[list[Any]], is_served: bool) -> Iterable[l
                 log.stop_loops()
     finally:
         log.readers -= 1
-        if replaced:
+        if replaced:  # Ctrl-C came out of a direct call, which has therefore ended.
             signal.set_wakeup_fd(other_file)
+            if not log.readers:
+                log.clear(other_file)

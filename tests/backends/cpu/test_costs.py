@@ -1,7 +1,6 @@
 """Short work stays on the caller's thread, and long work leaves it."""
 
 import math
-import os
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import zymase as zy
 from zymase import backends
 from zymase.backends.cpu.costs import duration
+from zymase.runtime import native
 from zymase.runtime.executable import JAXLIB_VERSION
 
 pytestmark = pytest.mark.cpu_only
@@ -53,10 +53,9 @@ def test_a_short_call_does_not_wait_for_a_long_one():
     assert float(total) == 1
 
 
-@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
-@pytest.mark.parametrize(("size", "is_split"), [(100_000, False), (4_000_000, True)])
-def test_only_a_long_pass_is_split_between_threads(size, is_split):
+@pytest.mark.skipif(native.host_processor().cores < 2, reason="needs two cores")
+@pytest.mark.parametrize(("size", "is_shared"), [(1000, False), (4_000_000, True)])
+def test_only_a_long_pass_is_shared_between_threads(size, is_shared):
     compiled = zy.compile(lambda u: smooth(u, 100), device="cpu")
     compiled.precompile(np.ones(size))
-    text = compiled._specializations[0].program.executable.text()
-    assert ('"outer_dimension_partitions":["' in text) == is_split
+    assert ("zymase_parallel" in compiled._specializations[0].program.kernels.text) == is_shared

@@ -9,7 +9,7 @@ from support.ir.modules import build, run
 
 import zymase as zy
 from zymase import backends, hlo
-from zymase.backends.cpu.loops.small_loops import with_loops_as_kernels
+from zymase.backends.cpu import codegen
 from zymase.hlo.composites.cumulative import COMBINERS, cumulative
 
 OLD_CPU = backends.Target("cpu", (0, 10, 2))
@@ -34,14 +34,14 @@ def test_running_reductions(shape, axis):
 
 STEPS = {
     "arithmetic": (lambda y: y / 2 + hlo.reverse(y, [0]), lambda y: y / 2 + y[::-1], True),
-    "transcendental": (hlo.tanh, np.tanh, False),
+    "transcendental": (hlo.tanh, np.tanh, True),
     "sort": (lambda y: hlo.sort([-y], 0, lambda a, b: a < b)[0], lambda y: np.sort(-y), False),
     "callback": (lambda y: hlo.callback(lambda v: [-v], [y], [y.type])[0], np.negative, False),
 }
 
 
 @pytest.mark.parametrize("name", STEPS)
-def test_only_a_loop_of_small_cheap_ops_becomes_a_kernel(name):
+def test_a_loop_is_one_kernel_unless_it_has_an_op_that_is_xlas(name):
     step, plain_step, is_kernel = STEPS[name]
 
     def body(x, shift):
@@ -50,8 +50,7 @@ def test_only_a_loop_of_small_cheap_ops_becomes_a_kernel(name):
 
     x = np.sin(np.arange(300))
     function = build(body, x, x)
-    lowered = with_loops_as_kernels(function)
-    assert ("xla_cpu_small_call" in str(lowered)) == is_kernel
+    assert codegen.is_whole_kernel(function.body) == is_kernel
     (found,) = run(function, x, -x)
     np.testing.assert_allclose(found, plain_step(plain_step(x) - x) - x, rtol=0, atol=1e-14)
 
@@ -105,7 +104,6 @@ def test_products_with_a_vector_in_a_kernel(dtype):
         rng.random(shape, dtype) for shape in [(1, 9), (9, 1), (3, 3), (16, 1024), (127, 129)]
     ]
     function = build(body, *matrices)
-    assert "xla_cpu_small_call" in str(with_loops_as_kernels(function))
     for a, found in zip(matrices, run(function, *matrices), strict=True):
         x, y = map(np.arange, a.shape)
         np.testing.assert_allclose(found, 2 * (x @ a @ y + (x + 1) @ a @ (y + 1)), rtol=1e-5)

@@ -7,7 +7,7 @@ from support.programs.slices import program
 
 import zymase as zy
 from zymase import hlo
-from zymase.backends.cpu.masks import rewrites
+from zymase.backends.cpu.codegen import schedule
 
 pytestmark = pytest.mark.cpu_only
 
@@ -16,11 +16,19 @@ rng = np.random.default_rng(0)
 
 
 @pytest.fixture
-def tilings(monkeypatch):
-    """The loops over tiles that lowering makes."""
-    made, over_tiles = [], rewrites.over_tiles
-    monkeypatch.setattr(rewrites, "over_tiles", lambda *xs: made.append(xs) or over_tiles(*xs))
-    return made
+def traced_ends(monkeypatch):
+    """The ends of loops over elements that are known only at run time."""
+    found, segments = [], schedule.segments
+
+    def noting(along, whole, *rest):
+        pieces = segments(along, whole, *rest)
+        ends = {x for piece in pieces for x in piece[:2]} - {*whole[:2]}
+        found.extend(x for x in ends if x.value is None)
+        return pieces
+
+    monkeypatch.setattr(schedule, "segments", noting)
+    monkeypatch.setattr("zymase.backends.cpu.codegen.llvm.values.segments", noting)
+    return found
 
 
 def sums(a, x, low, high):
@@ -70,10 +78,10 @@ def looped(step):
 
 
 @pytest.mark.parametrize("step", STEPS)
-def test_values(step, tilings):
+def test_values(step, traced_ends):
     args = rng.random((70, 1103)), rng.random(1103), BOUNDS, np.int64(len(BOUNDS))
     np.testing.assert_allclose(zy.compile(looped(step))(*args), looped(step)(*args), rtol=1e-12)
-    assert tilings
+    assert traced_ends
 
 
 @pytest.mark.slow
@@ -130,7 +138,6 @@ def test_a_mask_with_any_shift_and_limit(direction):
     ends = [-(2**63), -(2**63) + 99, -(2**62), -(2**61), -1, 0, 33, 299, 300, 2**62, 2**63 - 1]
     x, (shifts, limits) = rng.integers(1, 99, 300), np.reshape(np.meshgrid(ends, ends), (2, -1))
     function = build(body, x, shifts, limits)
-    assert str(rewrites.with_masked_work_skipped(function)).count("stablehlo.while") == 3
     compare = {"LT": np.less, "LE": np.less_equal, "GT": np.greater, "GE": np.greater_equal}
     pair = np.arange(300) - shifts[:, None], limits[:, None]
     expected = np.stack([compare[direction](*p) @ x for p in (pair, pair[::-1])], 1)

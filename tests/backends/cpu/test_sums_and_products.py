@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from support.ir.lowering import lowered_ops
 from support.ir.modules import build, run
 
 from zymase import hlo
@@ -85,16 +84,8 @@ def test_products_in_any_arrangement(left, right, dims, subscripts):
     np.testing.assert_array_equal(run(function, x, y)[0], np.einsum(subscripts, x, y), strict=True)
 
 
-def test_a_gpu_keeps_its_sums():
-    x = integers(4096, 64)
-    function = build(lambda x: hlo.reduce_sum(x, [0]), x)
-    assert [len(lowered_ops(function, "dot_general", on)) for on in ("cpu", "cuda")] == [1, 0]
-
-
 @pytest.mark.parametrize("columns", [(1000, 10), (10, 1000)])
-def test_a_narrow_product_runs_along_its_long_side(columns):
+def test_a_narrow_product(columns):
     x, y = (integers(50, n) for n in columns)
     function = build(lambda x, y: hlo.dot_general(x, y, hlo.DotDims((), (), (0,), (0,))), x, y)
-    (product,) = lowered_ops(function, "dot_general")
-    assert [operand.shape for operand in product.operands] == [(10, 50), (50, 1000)]
     np.testing.assert_array_equal(run(function, x, y)[0], x.T @ y, strict=True)

@@ -27,8 +27,8 @@ def test_large_weights_are_updated_without_a_copy():
     second -= 0.01 * (hidden.T @ back + (hidden @ second).T @ ones)
     for found, expected in zip(arrays, (first, second, x), strict=True):
         np.testing.assert_allclose(found, expected, rtol=1e-10, atol=1e-14)
-    text = compiled._specializations[0].program.executable.text()
-    assert not [line for line in text.splitlines() if "[400,400]" in line and " copy(%Arg" in line]
+    # The gradient of the second matrix is the sum of two products.
+    assert compiled._specializations[0].program.memory().temporary < 2.5 * second.nbytes
 
 
 def test_a_step_with_large_weights_may_hold_a_check():

@@ -1,5 +1,7 @@
 """Products of which little is read. Small integers make the sums exact in any order."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -30,7 +32,7 @@ MUCH = {
 
 
 def flops(compiled):
-    return compiled._specializations[0].program.executable.cost()["flops"]
+    return int(re.search(r"([\d,]+) flops", compiled.explain())[1].replace(",", ""))
 
 
 @pytest.mark.parametrize("name", LITTLE | MUCH)

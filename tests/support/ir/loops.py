@@ -2,10 +2,14 @@
 
 import math
 import re
+from unittest import mock
 
 from support.ir.derivatives import emit_vjp
 from zymase import hlo, runtime
+from zymase.backends.cpu.codegen import lowering
+from zymase.backends.cpu.codegen.statements import Loop, Nest, everything_in
 from zymase.jitting.program import Program
+from zymase.runtime import native
 
 
 def counted(count, step, carries, start=0):
@@ -45,17 +49,32 @@ def gradient(function):
     return hlo.build(body, function.arg_types)
 
 
-def _executable(function):
-    return Program(function, runtime.find_device(None)).executable
-
-
 def temporary_bytes(function):
-    return _executable(function).memory().temp_size_in_bytes
+    """On one core, since each has temporaries of its own."""
+    host = native.host_processor()
+    with mock.patch.object(native, "host_processor", lambda: host and host._replace(cores=1)):
+        return Program(function, runtime.find_device(None)).memory().temporary
 
 
 def copies_in_loops(function, least):
-    """The shapes of at least `least` elements that XLA copies in the body of a loop."""
-    (module,) = _executable(function)._loaded.hlo_modules()
+    """The shapes of at least `least` elements that the body of a loop copies."""
+    found, lower = [], lowering.lower
+
+    def noting(*args):
+        lowered = lower(*args)
+        loops = [x for x in everything_in(lowered.statements) if isinstance(x, Loop)]
+        for nest in (x for loop in loops for x in everything_in(loop.body) if isinstance(x, Nest)):
+            if any(x.value.kind == "load" and x.value.args[0] is x.place for x in nest.stores):
+                found.append(tuple(axis.extent for axis in nest.axes))
+        return lowered
+
+    with mock.patch.object(lowering, "lower", noting):
+        program = Program(function, runtime.find_device(None))
+    return [shape for shape in found + _copied_by_xla(program) if math.prod(shape) >= least]
+
+
+def _copied_by_xla(program):
+    (module,) = program.executable._loaded.hlo_modules()
     text = module.to_string()
     computations = {part.split(" ")[0]: part for part in text.split("\n\n")}
     pending, found = re.findall(r"body=(%[\w.-]+)", text), []
@@ -64,4 +83,4 @@ def copies_in_loops(function, least):
         pending += re.findall(r"to_apply=(%[\w.-]+)", computation)
         shapes = re.findall(r"= \w+\[([\d,]+)\]\S* copy\(", computation)
         found += [tuple(map(int, shape.split(","))) for shape in shapes]
-    return [shape for shape in found if math.prod(shape) >= least]
+    return found

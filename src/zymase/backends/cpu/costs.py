@@ -14,6 +14,8 @@ from zymase.hlo.composites.cumulative import CUMULATIVE
 
 BLOCKS = "zymase.blocks"
 """The attribute of a loop over blocks. It says whether what the loop replaced `may_be_long`."""
+LANES = "zymase.lanes"
+"""That of one whose steps are independent. It lists the carries whose first value is never read."""
 FREE = ("constant", "reshape", "broadcast_in_dim", "slice", "iota", LAYOUT_CONSTRAINT, hlo.CHECK)
 _CHEAP = frozenset(
     """

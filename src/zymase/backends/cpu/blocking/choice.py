@@ -127,15 +127,13 @@ class _Costs:
                 else:
                     self.partial += count * x.nbytes
         self.saved -= sum(x.nbytes for x, part in stage.entries if isinstance(part, int))
-        for y in stage.exits:
-            if isinstance(axis := parts.get(y), int):  # Its blocks are stacked, and then moved.
-                self.saved -= y.nbytes * (1.5 if math.prod(y.shape[:axis]) == 1 else 4)
+        self.saved -= 1.5 * sum(y.nbytes for y in stage.exits if isinstance(parts.get(y), int))
 
     def gain(self, blocks: Blocks, cores: int) -> float:
         count, rest = divmod(self.units, blocks.size)
         fit = min(math.sqrt(_CACHE / 2 * count / max(self.largest, 1)), 1)
         gain = self.saved * _PER_FAR_BYTE * (fit if self.saved > 0 else 1)
-        gain += (self.nests - 1) * _PER_MEETING * (cores > 1)
+        gain += min((self.nests - 1) * _PER_MEETING, self.work / 2) * (cores > 1)
         is_near = self.largest_shared <= 2 * _CACHE
         gain -= (
             self.shared * _PER_NEAR_BYTE * (max(count - cores, 0) if is_near else 2 * (count - 1))

@@ -10,7 +10,7 @@ from zymase.backends.cpu.blocking.choice import Blocks, Plan, best_plan
 from zymase.backends.cpu.blocking.links import Part, emit_part
 from zymase.backends.cpu.blocking.splits import Split, is_entered
 from zymase.backends.cpu.blocking.stages import Stage
-from zymase.backends.cpu.costs import BLOCKS, may_be_long
+from zymase.backends.cpu.costs import BLOCKS, LANES, may_be_long
 from zymase.hlo import Block, Function, Op, TensorType, Value
 from zymase.hlo.rewrite import live_ops, rebuilt
 
@@ -125,46 +125,44 @@ class _Block:
 def _in_blocks(
     split: Split, stage: Stage, blocks: Blocks, entries: dict[Value, Value]
 ) -> list[Value]:
-    """Each block writes a row of a stack for each result. Partial ones have a row for each lane."""
+    """Each block writes its slice of a result. A partial result has a row for each lane."""
     (units, size, lanes), parts = blocks, [*map(split.parts.get, stage.exits)]
     (count, rest), is_long = divmod(units, size), any(map(may_be_long, stage.ops))
     depth = count // lanes
 
-    def step(lane: Value, number: Value, stacks: Sequence[Value]) -> list[Value]:
-        found, new = _Block(split, entries, units, size, number * size).run(stage), []
-        for stack, y, part in zip(stacks, found, parts, strict=True):
-            starts: list[Value | int] = [number if isinstance(part, int) else lane, *[0] * y.ndim]
-            row = hlo.reshape(y, (1, *y.shape))
-            if isinstance(part, str) and depth > 1:
-                row = hlo.COMBINERS[part](hlo.dynamic_slice(stack, starts, row.shape), row)
-            new.append(hlo.dynamic_update_slice(stack, row, starts))
+    def step(lane: Value, start: Value, size: int, olds: Sequence[Value]) -> list[Value]:
+        found, new = _Block(split, entries, units, size, start).run(stage), []
+        for old, y, part in zip(olds, found, parts, strict=True):
+            starts: list[Value | int] = [0] * old.ndim
+            if isinstance(part, int):
+                starts[part] = start * (old.shape[part] // units)
+            else:
+                starts[0], y = lane, hlo.reshape(y, (1, *y.shape))
+                if part and (depth > 1 or size == rest):
+                    y = hlo.COMBINERS[part](hlo.dynamic_slice(old, starts, y.shape), y)
+            new.append(hlo.dynamic_update_slice(old, y, starts))
         return new
 
-    def run_lane(lane: Value, stacks: Sequence[Value]) -> list[Value]:
-        if depth == 1:
-            return step(lane, lane, stacks)
-        return _repeat(depth, lambda i, xs: step(lane, lane * depth + i, xs), stacks, is_long)
+    def run_lane(lane: Value, olds: Sequence[Value]) -> list[Value]:
+        def one(i: Value | int, xs: Sequence[Value]) -> list[Value]:
+            return step(lane, (lane * depth + i) * size, size, xs)
 
-    blanks = [_blank(y, part, blocks) for y, part in zip(stage.exits, parts, strict=True)]
-    results = [*map(_joined, _repeat(lanes, run_lane, blanks, is_long), parts)]
-    if not rest:
-        return results
-    last = _Block(split, entries, units, rest, hlo.constant(units - rest, hlo.INDEX)).run(stage)
-    return [
-        hlo.concatenate([x, y], part)
-        if isinstance(part, int)
-        else hlo.COMBINERS[part](x, y)
-        if part
-        else x
-        for x, y, part in zip(results, last, parts, strict=True)
-    ]
+        return _repeat(depth, one, olds, {BLOCKS: is_long}) if depth > 1 else one(0, olds)
+
+    zero, pairs = hlo.constant(0, hlo.INDEX), zip(stage.exits, parts, strict=True)
+    blanks = [i for i, part in enumerate(parts, 1) if depth == 1 or not isinstance(part, str)]
+    results = [_blank(y, part, lanes) for y, part in pairs]
+    results = _repeat(lanes, run_lane, results, {BLOCKS: is_long, LANES: (0, *blanks)})
+    if rest:
+        results = step(zero, zero + (units - rest), rest, results)
+    return [*map(_joined, results, parts)]
 
 
 def _repeat(
     count: int,
     step: Callable[[Value, Sequence[Value]], list[Value]],
     stacks: Sequence[Value],
-    is_long: bool,
+    attrs: dict[str, object],
 ) -> list[Value]:
     start = [hlo.constant(0, hlo.INDEX), *stacks]
     types: list[TensorType] = [x.type for x in start]
@@ -172,22 +170,19 @@ def _repeat(
         hlo.Region(types, lambda i, *_: [i < count]),
         hlo.Region(types, lambda i, *xs: [i + 1, *step(i, xs)]),
     ]
-    return hlo.emit("while", start, types, {BLOCKS: is_long}, regions).results[1:]
+    return hlo.emit("while", start, types, attrs, regions).results[1:]
 
 
-def _blank(y: Value, part: Part, blocks: Blocks) -> Value:
-    if not isinstance(part, int):
-        return hlo.full((blocks.lanes, *y.shape), hlo.identity(part or "add", y.dtype), y.dtype)
-    shape = hlo.resized(y.shape, part, y.shape[part] // blocks.units * blocks.size)
-    return hlo.full((blocks.units // blocks.size, *shape), 0, y.dtype)
+def _blank(y: Value, part: Part, lanes: int) -> Value:
+    if isinstance(part, int):
+        return hlo.full(y.shape, 0, y.dtype)
+    return hlo.full((lanes, *y.shape), hlo.identity(part or "add", y.dtype), y.dtype)
 
 
 def _joined(stack: Value, part: Part) -> Value:
-    count, *shape = stack.shape
     if isinstance(part, int):
-        whole = hlo.resized(tuple(shape), part, count * shape[part])
-        return hlo.reshape(hlo.move_axis(stack, 0, part), whole)
+        return stack
     if part is None:
-        return hlo.reshape(hlo.slice_axis(stack, 0, 0, 1), shape)
+        return hlo.reshape(hlo.slice_axis(stack, 0, 0, 1), stack.shape[1:])
     start, combine = hlo.identity(part, stack.dtype), hlo.COMBINERS[part]
     return hlo.reduce([stack], [start], [0], lambda x, y: [combine(x, y)])[0]

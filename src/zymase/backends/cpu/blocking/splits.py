@@ -148,10 +148,9 @@ class Split:
                     sources = forms[3:] if op is not ops[0] else forms[4:]
                     if forms[0] not in self.parts and any(map(self._is_own_sum, sources)):
                         self.parts.update(dict.fromkeys(forms[:3], "add"))
-            elif op.kind in _LINEAR and op not in self.links:
-                if any(map(self._is_own_sum, op.operands)):
-                    self.links[op] = Link(("add",) * len(op.operands), "add")
-                    self.parts[op.result] = "add"
+            elif op.kind in _LINEAR and any(map(self._is_own_sum, op.operands)):
+                link = self.links.setdefault(op, Link(("add",) * len(op.operands), "add"))
+                self.parts[op.result] = link.result
         return len(self.parts) > count
 
     def _is_own_sum(self, x: Value) -> bool:

@@ -44,7 +44,7 @@ def _span(terms: Sequence[tuple[Node, int]]) -> tuple[int, int]:
     return sum(low for low, _ in ends), sum(high for _, high in ends)
 
 
-def independent_steps(loop: Loop) -> tuple[Node, Node] | None:
+def independent_steps(loop: Loop, is_known: bool) -> tuple[Node, Node] | None:
     """The counter and its end, if no step reads or writes what another writes."""
     last, test = loop.body[-1] if loop.body else None, loop.head[0] if len(loop.head) == 1 else None
     if not (isinstance(last, Assign) and isinstance(test, Assign) and len(last.registers) == 1):
@@ -70,8 +70,8 @@ def independent_steps(loop: Loop) -> tuple[Node, Node] | None:
     shared = {b for each in inner for b in each.written() if b in loop.carries}
     if any(isinstance(x, Product | Swap) and shared & x.buffers() for x in inner):
         return None
-    accesses = [*_accesses(inner)]
-    for buffer in shared:
+    accesses = [] if is_known else [*_accesses(inner)]
+    for buffer in () if is_known else shared:
         if not _is_split([i for b, i in accesses if b is buffer], position, changing):
             return None
     return counter, end

@@ -7,12 +7,14 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from zymase import hlo
+from zymase.backends.cpu.costs import duration
 from zymase.hlo import INDEX, Function, Op, TensorType, Value
 from zymase.hlo.abi import HANDLER, NumpyKernel
 from zymase.hlo.rewrite import Patterns
 
 ADDRESS = TensorType((), np.dtype(np.uint64))
 _WORTH_AN_ADDRESS = 1 << 15
+_WORTH_LEAVING, _BALLAST = 5e6, 1100
 
 
 def read_in_place(function: Function, lendable: Collection[int]) -> list[int]:
@@ -34,10 +36,15 @@ def read_in_place(function: Function, lendable: Collection[int]) -> list[int]:
 def linked(function: Function, kernels: int, addressed: Sequence[int], has_log: bool) -> Function:
     """It gets one more argument, the library's directory. The `addressed` ones become addresses."""
     types = [ADDRESS if i in addressed else t for i, t in enumerate(function.arg_types)]
+    is_long = duration(function.body) > _WORTH_LEAVING
     pointers = {function.body.args[i] for i in addressed}
 
     def body(*args: Value) -> list[Value]:
         *own, directory = args
+        if is_long:
+            # PJRT makes the caller run a program of under 1,000 flops, and sees none in a kernel.
+            first = hlo.broadcast_to(hlo.slice_axis(directory, 0, 0, 1), (_BALLAST,))
+            directory = hlo.concatenate([directory, hlo.iota((_BALLAST,), 0) ^ first], 0)
 
         def call(op: Op, inputs: list[Value]) -> list[Value]:
             header = [

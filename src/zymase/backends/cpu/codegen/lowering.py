@@ -16,6 +16,7 @@ from zymase.backends.cpu.codegen import costs, nodes, products, reductions, tens
 from zymase.backends.cpu.codegen.dependence import independent_steps, may_clash
 from zymase.backends.cpu.codegen.forwarding import forward_stores
 from zymase.backends.cpu.codegen.nodes import Node, const
+from zymase.backends.cpu.codegen.order import with_reads_first
 from zymase.backends.cpu.codegen.regions import BARRIERS, MOVES, branch_root
 from zymase.backends.cpu.codegen.scope import Scope, has_spans
 from zymase.backends.cpu.codegen.statements import (
@@ -29,7 +30,7 @@ from zymase.backends.cpu.codegen.statements import (
     Store,
 )
 from zymase.backends.cpu.codegen.tensors import Tensor, axes_of, flat
-from zymase.backends.cpu.costs import BLOCKS, may_be_long
+from zymase.backends.cpu.costs import LANES, may_be_long
 from zymase.hlo import BOOL, INDEX, Op, Value
 from zymase.hlo.abi import Processor
 from zymase.hlo.composites.cumulative import CUMULATIVE
@@ -82,7 +83,7 @@ class _Lowering:
         """The last op that may fail, and the buffers that may be written from then on."""
 
     def block(self, scope: Scope, block: hlo.Block, inputs: Sequence[Tensor]) -> list[Tensor]:
-        ops, scalars = live_ops(block), dict[Value, Tensor]()
+        ops, scalars = with_reads_first(block), dict[Value, Tensor]()
         uses = Counter([*block.results, *(x for op in ops for x in op.inputs)])
         for value, x in zip(block.inputs, inputs, strict=True):
             if uses[value]:
@@ -189,7 +190,7 @@ class _Lowering:
         fixed = self._captured(scope, op) + [
             x for i, x in enumerate(op.operands) if i not in carried
         ]
-        is_shared = BLOCKS in op.attrs and analysis.typical_count >= scope.processor.cores
+        is_shared = LANES in op.attrs and analysis.typical_count >= scope.processor.cores
         processor = scope.processor._replace(cores=1) if is_shared else scope.processor
         head, step = Scope(processor, scope), Scope(processor, scope, repeats=True)
         homes, starts, state = list[Buffer | Node](), {}, {}
@@ -200,7 +201,7 @@ class _Lowering:
                 assume_range(body.args[i], analysis.range_inside(i))
                 homes.append(register := step.register(x.dtype, bounds))
                 starts[register] = scope.live[x].node
-            elif _is_overwritten(op, analysis, i):
+            elif i in op.attrs.get(LANES, ()) or _is_overwritten(op, analysis, i):
                 homes.append(scope.buffer(x.size, x.dtype))
             else:
                 others = [op.operands[j] for j in carried if j > i]
@@ -236,7 +237,7 @@ class _Lowering:
             may_be_long(op),
             buffers,
         )
-        loop.independent = independent_steps(loop)
+        loop.independent = independent_steps(loop, LANES in op.attrs)
         if counters and not loop.independent:
             for start in forward_stores(loop, counters):
                 scope.add(start)

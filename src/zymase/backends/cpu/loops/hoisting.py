@@ -94,7 +94,10 @@ class _Stretches:
         rows = min([*hoisted.values(), *depths], default=_FULL_ROWS)
         longest = max(min(_FULL_ROWS // rows, _MAX_BYTES // max(step_bytes, 1)), 1)
         fewest = max(-(-bound // longest), 1)
-        self._count = next((n for n in range(fewest, 2 * fewest) if bound % n == 0), fewest)
+        even = (
+            n for n in range(fewest, 2 * fewest)[:16] if bound % n == 0 and bound >= n * _MIN_STEPS
+        )
+        self._count = next(even, fewest)
         self.length = -(-bound // self._count)
         """The steps in a stretch. The last may stop short."""
 

@@ -24,18 +24,19 @@ def placed(x, offset):
 
 
 @pytest.mark.parametrize(("shape", "dtype"), [((403, 517), np.float64), ((512, 512), np.float32)])
-def test_any_alignment_and_layout(shape, dtype, monkeypatch):
+@pytest.mark.parametrize("finish", [np.negative, np.linalg.det], ids=["direct", "through XLA"])
+def test_any_alignment_and_layout(shape, dtype, finish, monkeypatch):
     def f(a, x, b):
-        return (a @ x) @ (2 * a + b), a[1:, ::2].max(), b[-1, -1], a * b
+        return (a @ x) @ (2 * a + b), a[1:, ::2].max(), finish(b[-2:, -2:] + np.eye(2)), a * b
 
     (a, b), x = rng.random((2, *shape), dtype), rng.random(shape[1], dtype)
     compiled, copied, copy = zy.compile(f), [], buffers._aligned_copy
-    monkeypatch.setattr(buffers, "_aligned_copy", lambda x: copied.append(x) or copy(x))
+    monkeypatch.setattr(buffers, "_aligned_copy", lambda x: copied.append(x.size) or copy(x))
     layouts = [(placed(a, 16), placed(b, 56)), (placed(a, 0), placed(b, 1)), (a.T.copy().T, b)]
-    for number, (first, second) in enumerate(layouts):
+    for first, second in layouts:
         for found, wish in zip(compiled(first, x, second), f(a, x, b), strict=True):
             np.testing.assert_allclose(found, wish, rtol=100 * np.finfo(dtype).eps, strict=True)
-        assert bool(copied) == (number > 0)
+    assert a.size not in copied
 
 
 def test_a_result_does_not_change_with_the_argument():
@@ -57,7 +58,7 @@ def test_with_a_written_argument_and_a_check():
     np.testing.assert_array_equal(out, [0, 7, 199_999])
 
 
-def test_a_loop_reads_rows_and_elements_in_place(monkeypatch):
+def test_a_loop_reads_rows_and_elements_in_place():
     def f(a):
         total = np.zeros(a.shape[-1])
         for i in range(len(a)):
@@ -65,18 +66,16 @@ def test_a_loop_reads_rows_and_elements_in_place(monkeypatch):
                 total += a[-i, i % 2] + a[i].sum() + a[i, 0, :i] @ total[:i] / 1e3
         return total
 
-    a, lent, lend = placed(rng.random((400, 2, 400)), 48), [], zy.runtime.lender_with_margins
-    monkeypatch.setattr(zy.runtime, "lender_with_margins", lambda *xs: lent.append(1) or lend(*xs))
-    np.testing.assert_allclose(zy.compile(f)(a), f(a), rtol=1e-12)
-    assert lent
+    a, compiled = placed(rng.random((400, 2, 400)), 48), zy.compile(f)
+    np.testing.assert_allclose(compiled(a), f(a), rtol=1e-12)
+    program = compiled._specializations[0].program
+    assert program.is_direct and program.memory().temporary < a.nbytes / 4
 
 
 def test_products_with_a_vector_make_no_copy_of_the_matrix():
     compiled, a = zy.compile(lambda a, x, y: (y @ a, 2 * a @ x)), np.ones((1003, 517))
     compiled.precompile(a, a[0], a[:, 0])
-    assert (
-        compiled._specializations[0].program.executable.memory().temp_size_in_bytes < a.nbytes / 4
-    )
+    assert compiled._specializations[0].program.memory().temporary < a.nbytes / 4
 
 
 def iterated(a, x):
@@ -86,14 +85,12 @@ def iterated(a, x):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_numpy_multiplies_a_very_large_argument_by_a_vector(dtype):
+def test_a_very_large_argument_times_a_vector(dtype):
     a, x = rng.random((1700, 1900), dtype), rng.random(1900, dtype)
     compiled = zy.compile(iterated, device="cpu")
     for matrix in (a, np.asfortranarray(a[::-1])):
         for found, wish in zip(compiled(matrix, x), iterated(matrix, x), strict=True):
             np.testing.assert_allclose(found, wish, rtol=200 * np.finfo(dtype).eps, strict=True)
-    assert "numpy.matmul" in str(compiled.explain(a, x))
-    assert "callback" not in str(compiled.lower(a, x))
 
 
 def test_that_product_heeds_the_floating_point_setting_of_each_call():

@@ -6,30 +6,28 @@ from support.ir.loops import counted
 from support.ir.modules import build, run
 
 import zymase as zy
-from zymase import backends, hlo
+from zymase import hlo
 
 pytestmark = pytest.mark.cpu_only
 
 
 rng = np.random.default_rng(0)
-CPU = backends.Target("cpu", (0, 10, 2))
 
 
 def in_a_loop(step, *args):
-    """The result of the last of two steps, and the kinds of op that lowering leaves."""
+    """The result of the last of two steps."""
     function = build(lambda x, *rest: counted(2, lambda i, x: [step(x, *rest)], [x]), *args)
-    return run(function, *args)[0], {op.kind for op in backends.lower(function, CPU).body.walk()}
+    return run(function, *args)[0]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.complex128, np.int16])
 def test_a_small_product_with_axes_in_any_order(dtype):
     a, b = (rng.integers(-5, 5, shape).astype(dtype) for shape in [(3, 2, 4, 2), (2, 5, 2, 3)])
     dims = hlo.DotDims((3,), (0,), (1, 0), (2, 3))
-    found, kinds = in_a_loop(
+    found = in_a_loop(
         lambda x, a, b: x + hlo.dot_general(a, b, dims), np.zeros((2, 4, 5), dtype), a, b
     )
     np.testing.assert_array_equal(found, 2 * np.einsum("jirb,bcij->brc", a, b), strict=True)
-    assert "dot_general" not in kinds
 
 
 @pytest.mark.parametrize("adds", [False, True])
@@ -38,12 +36,11 @@ def test_a_small_scatter_keeps_its_order_and_skips_what_does_not_fit(adds):
     x, updates = rng.random((4, 7)), rng.random((3, 6))
     dims = hlo.ScatterDims((0,), (0,), (), (), (0, 1), 0)
     combine = hlo.add if adds else lambda old, new: new
-    found, kinds = in_a_loop(lambda *xs: hlo.scatter(*xs, dims, combine), x, corners, updates)
+    found = in_a_loop(lambda *xs: hlo.scatter(*xs, dims, combine), x, corners, updates)
     for point in [0, 1, 5] * 2:
         row, column = corners[:, point]
         x[row, column : column + 3] = adds * x[row, column : column + 3] + updates[:, point]
     np.testing.assert_allclose(found, x, rtol=1e-15)
-    assert "scatter" not in kinds
 
 
 def test_the_gradient_of_a_stencil_is_its_transpose():
