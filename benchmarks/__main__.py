@@ -14,13 +14,14 @@ from benchmarks import pages
 from benchmarks.race import NoSuchRow, Options
 
 PEERS = ("torch", "numba")
-OPTIONAL_SIDES = ("numpy", "numba", "numba-parallel", "jax")
+OPTIONAL_SIDES = ("numpy", "numba", "numba-parallel", "jax", "torch", "torch.compile")
 
 # A suite is a function of `Options` that prints its tables. It is imported only if it is run.
 SUITES = {
     "training": "benchmarks.suites:training",
     "convnets": "benchmarks.suites:convnets",
     "held-out": "benchmarks.suites:held_out",
+    "networks": "benchmarks.networks.suite:suite",
     "kernels": "benchmarks.kernels.suite:suite",
     "loops": "benchmarks.loops:suite",
     "adjoints": "benchmarks.adjoints.suite:suite",
@@ -49,7 +50,7 @@ def main() -> None:
         type=_words,
         default=[],
         metavar="A,B",
-        help=f"sides to leave out of the kernels: {', '.join(OPTIONAL_SIDES)}",
+        help=f"sides to leave out of the kernels and the networks: {', '.join(OPTIONAL_SIDES)}",
     )
     given = parser.parse_args()
     if unknown := set(given.without) - set(OPTIONAL_SIDES):

@@ -78,9 +78,12 @@ def side_of(name: str, call: Callable[[], _T], read: Callable[[_T], Sequence[np.
     return Side(name, run, lambda: read(last[0]))
 
 
-def check_agreement(sides: Sequence[Side], tolerance: float = _TOLERANCE) -> dict[str, float]:
+def check_agreement(
+    sides: Sequence[Side], tolerance: float = _TOLERANCE, by_norm: bool = False
+) -> dict[str, float]:
     """Run each side once, and raise unless all give the first one's outcome.
 
+    The tolerance is a share of an array's largest element, or `by_norm` of its Euclidean norm.
     Returns each library's seconds for that first call.
     """
     first_calls = []
@@ -90,11 +93,15 @@ def check_agreement(sides: Sequence[Side], tolerance: float = _TOLERANCE) -> dic
     expected = sides[0].outcome()
     for side in sides[1:]:
         for ours, theirs in zip(expected, side.outcome(), strict=True):
+            size = np.abs(np.nan_to_num(theirs)).max()
+            if by_norm:
+                size = np.linalg.norm(np.nan_to_num(theirs))
+                ours, theirs = np.linalg.norm(ours - theirs), 0 * size
             np.testing.assert_allclose(
                 ours,
                 theirs,
                 rtol=0,
-                atol=tolerance * np.abs(np.nan_to_num(theirs)).max(),
+                atol=tolerance * size,
                 equal_nan=False,
                 err_msg=f"{sides[0].name} and {side.name} disagree",
                 strict=True,
@@ -111,6 +118,11 @@ def median_seconds(sides: Sequence[Side], seconds: float) -> dict[str, float]:
             side.run()  # Untimed: the last side's threads still spin, and its data fill the cache.
             own += [_seconds(side) for _ in range(_CALLS_PER_TURN)]
     return _best_by_name(sides, [statistics.median(own) for own in times])
+
+
+def peak_bytes(side: Side) -> int:
+    sizes = side.memory()
+    return sizes.arguments + sizes.results - sizes.in_place + sizes.temporary
 
 
 def _seconds(side: Side) -> float:

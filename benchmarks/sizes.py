@@ -139,7 +139,7 @@ def _growth(options: Options, size: int = 20_000) -> None:
             compiled = zy.jit(zy.grad(f), device=options.device)
             compiled(x := np.random.default_rng(0).normal(size=n))
             sides.append(Side(str(n), partial(compiled, x), list))
-            used = compiled._specializations[0].program.memory()
+            used = with_zymase.memory_of(compiled)
             memory.append(used.temporary + 2 * x.nbytes)
         small, large = median_seconds(sides, options.seconds).values()
         cells = f"{small * 1e3:.2f}", f"{large / small:.1f}x", f"{memory[1] / memory[0]:.1f}x"

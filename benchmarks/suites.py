@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from benchmarks import tables
-from benchmarks.race import Options, Side, Workload, check_agreement, median_seconds
+from benchmarks.race import Options, Workload, check_agreement, median_seconds, peak_bytes
 from benchmarks.workloads import CONVNETS, HELD_OUT, TRAINING, WARM_UP
 
 
@@ -36,15 +36,10 @@ def _report(
             compiled = [side for side in sides if side.memory]
             first_calls.append((name, {side.name: first[side.name] for side in compiled}))
             yield name, median_seconds(sides, options.seconds)
-            peaks.append((name, {side.name: _peak_bytes(side) for side in compiled}))
+            peaks.append((name, {side.name: peak_bytes(side) for side in compiled}))
 
     rows = tables.print_table(title, steps())
     if not only_steps:
         tables.print_table("First call", first_calls, "s")
         tables.print_table("Peak memory", peaks, "MB")
     return rows
-
-
-def _peak_bytes(side: Side) -> int:
-    sizes = side.memory()
-    return sizes.arguments + sizes.results - sizes.in_place + sizes.temporary

@@ -76,9 +76,7 @@ class Ops:
 
         def cell(state, x):
             h, c = state
-            i, f, g, o = jnp.split(x @ w + h @ u + b, 4, axis=1)
-            c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
-            return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
+            return lstm_state(x @ w + h @ u + b, c), None
 
         zeros = jnp.zeros((xs.shape[1], len(u)), xs.dtype)
         return lax.scan(cell, (zeros, zeros), xs)[0][0]
@@ -101,6 +99,12 @@ class Ops:
         return lax.scan(advance, (u, u), length=steps)[0][1]
 
 
+def lstm_state(gates, c):
+    i, f, g, o = jnp.split(gates, 4, axis=1)
+    c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
+    return jax.nn.sigmoid(o) * jnp.tanh(c), c
+
+
 def _sgd(problem, layers, gradients, state):
     return jax.tree.map(lambda p, g: p - problem.rate * g, layers, gradients), state
 
@@ -118,6 +122,16 @@ def _adam(problem, layers, gradients, state):
     return jax.tree.map(moved, layers, means, squares), (count, means, squares)
 
 
+def first_state(problem, layers):
+    """The optimiser's."""
+    moments = (jax.tree.map(np.zeros_like, layers) for _ in range(2))
+    return (np.zeros((), np.float32), *moments) if problem.adam else ()
+
+
+def updated(problem, layers, gradients, state):
+    return (_adam if problem.adam else _sgd)(problem, layers, gradients, state)
+
+
 def memory_of(jitted, *args) -> Memory:
     sizes = jitted.lower(*args).compile().memory_analysis()
     kinds = "argument", "output", "alias", "temp"
@@ -125,15 +139,12 @@ def memory_of(jitted, *args) -> Memory:
 
 
 def trainer(problem, device) -> Side:
-    update = _adam if problem.adam else _sgd
-
     @partial(jax.jit, donate_argnums=(0, 1))
     def step(layers, state, batch):
         value, gradients = jax.value_and_grad(partial(problem.loss, Ops))(layers, *batch)
-        return *update(problem, layers, gradients, state), value
+        return *updated(problem, layers, gradients, state), value
 
-    zeros = jax.tree.map(np.zeros_like, problem.layers)
-    state = (np.zeros((), np.float32), zeros, zeros) if problem.adam else ()
+    state = first_state(problem, problem.layers)
     arrays = jax.tree.map(np.copy, (problem.layers, state, problem.batch))
     is_float64 = problem.layers[0][0].dtype == np.float64
     with jax.enable_x64(is_float64):

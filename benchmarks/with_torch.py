@@ -72,11 +72,36 @@ class Ops:
         return u
 
 
+def layouts_for(batch) -> list[torch.memory_format]:
+    return [torch.contiguous_format, torch.channels_last][: 2 if batch.ndim == 4 else 1]
+
+
+def device_name(device: str) -> str:
+    return "cuda" if device == "gpu" else device
+
+
+def wait(device: str) -> None:
+    if device != "cpu":
+        torch.cuda.synchronize()
+
+
+def step(problem, parameters, loss, device):
+    """A function that takes one step down `loss()`, and waits for it."""
+    rule = partial(torch.optim.Adam, **problem.adam._asdict()) if problem.adam else torch.optim.SGD
+    optimizer = rule(parameters, lr=problem.rate, fused=True)
+
+    def run():
+        optimizer.zero_grad()
+        loss().backward()
+        optimizer.step()
+        wait(device)
+
+    return run
+
+
 def trainers(problem, device) -> list[Side]:
     """For images, one in each memory layout."""
-    layouts = [torch.contiguous_format, torch.channels_last]
-    layouts = layouts if problem.batch[0].ndim == 4 else layouts[:1]
-    return [_trainer(problem, "cuda" if device == "gpu" else device, each) for each in layouts]
+    return [_trainer(problem, device_name(device), each) for each in layouts_for(problem.batch[0])]
 
 
 def _trainer(problem, device, layout) -> Side:
@@ -99,14 +124,6 @@ def _trainer(problem, device, layout) -> Side:
         [tensor(x, axes_of(x, each)).requires_grad_() for x in each] for each in problem.layers
     ]
     batch = [tensor(x, (0, 3, 1, 2) if x.ndim == 4 else [*range(x.ndim)]) for x in problem.batch]
-    rule = partial(torch.optim.Adam, **problem.adam._asdict()) if problem.adam else torch.optim.SGD
-    optimizer = rule([x for layer in layers for x in layer], lr=problem.rate, fused=True)
-
-    def run():
-        optimizer.zero_grad()
-        problem.loss(Ops, layers, *batch).backward()
-        optimizer.step()
-        if device == "cuda":
-            torch.cuda.synchronize()
-
+    parameters = [x for layer in layers for x in layer]
+    run = step(problem, parameters, partial(problem.loss, Ops, layers, *batch), device)
     return Side("PyTorch", run, outcome)

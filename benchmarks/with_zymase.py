@@ -119,6 +119,10 @@ def _flat(layers):
     return [array for layer in layers for array in layer]
 
 
+def memory_of(compiled):
+    return compiled._specializations[0].program.memory()
+
+
 def trainer(problem, device) -> Side:
     loss, update = problem.loss, _adam if problem.adam else _sgd
     settings = problem._replace(layers=None, batch=None)
@@ -136,5 +140,5 @@ def trainer(problem, device) -> Side:
         OURS,
         lambda: step(layers, state, batch).block_until_ready(),
         lambda: _flat(zy.to_host(layers)),
-        lambda: step._specializations[0].program.memory(),
+        lambda: memory_of(step),
     )

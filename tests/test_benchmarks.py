@@ -9,19 +9,21 @@ import pytest
 from benchmarks import pages, tables, training
 from benchmarks.adjoints import by_hand
 from benchmarks.adjoints.problems import PROBLEMS
-from benchmarks.race import NoSuchRow, Options, Side, check_agreement
+from benchmarks.networks import flops, models, suite
+from benchmarks.race import HAS_TORCH, NoSuchRow, Options, Side, check_agreement
 from benchmarks.workloads import CONVNETS, TRAINING
 
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.parametrize("by_norm", [False, True])
 @pytest.mark.parametrize("other", [[1.0, 2.1], [1.0, np.nan]])
-def test_sides_that_disagree_are_refused(other):
+def test_sides_that_disagree_are_refused(other, by_norm):
     def side(name, values):
         return Side(name, lambda: None, lambda: [np.array(values)])
 
     with pytest.raises(AssertionError, match="ours and theirs disagree"):
-        check_agreement([side("ours", [1.0, 2.0]), side("theirs", other)])
+        check_agreement([side("ours", [1.0, 2.0]), side("theirs", other)], by_norm=by_norm)
 
 
 @pytest.mark.parametrize("workload", CONVNETS, ids=lambda workload: workload.name)
@@ -38,6 +40,19 @@ def test_an_adjoint_by_hand_matches_differences_of_its_loop(problem):
     here, ahead, behind = (problem.function(x + h * direction, *rest) for h in (0, 1e-6, -1e-6))
     np.testing.assert_allclose(value, here, rtol=1e-12)
     np.testing.assert_allclose(np.vdot(gradient, direction), (ahead - behind) / 2e-6, rtol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", models.SMALL, ids=lambda network: network.name)
+def test_a_model_is_the_same_in_each_library(network):
+    peers = [suite.JAX, suite.EAGER] if HAS_TORCH else [suite.JAX]
+    suite.check(network, *suite.sides(network, peers, "cpu"))
+
+
+def test_resnet_18_has_its_published_number_of_multiplications():
+    (network,) = Options(only=["resnet-18"]).chosen(models.NETWORKS)
+    count = flops.count(network.work, network.make(np.random.default_rng(0)))
+    assert count / 2 == pytest.approx(1.81e9, rel=0.01)
 
 
 def test_a_word_picks_the_row_of_that_name_or_else_all_that_contain_it():
