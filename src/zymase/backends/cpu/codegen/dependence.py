@@ -70,8 +70,13 @@ def independent_steps(loop: Loop, is_known: bool) -> tuple[Node, Node] | None:
     shared = {b for each in inner for b in each.written() if b in loop.carries}
     if any(isinstance(x, Product | Swap) and shared & x.buffers() for x in inner):
         return None
-    accesses = [] if is_known else [*_accesses(inner)]
-    for buffer in () if is_known else shared:
+    if is_known:  # Unless a carry is copied whole.
+        stores = (store for x in inner if isinstance(x, Nest) for store in x.stores)
+        places = (store.place for store in stores if store.buffer in shared)
+        is_apart = all(not changing.isdisjoint(nodes.walk([place])) for place in places)
+        return (counter, end) if is_apart else None
+    accesses = [*_accesses(inner)]
+    for buffer in shared:
         if not _is_split([i for b, i in accesses if b is buffer], position, changing):
             return None
     return counter, end

@@ -12,7 +12,7 @@ import numpy as np
 from zymase import hlo
 from zymase.analysis.intervals import assume_range, range_of
 from zymase.analysis.loops import LoopAnalysis
-from zymase.backends.cpu.codegen import costs, nodes, products, reductions, tensors
+from zymase.backends.cpu.codegen import convolutions, costs, nodes, products, reductions, tensors
 from zymase.backends.cpu.codegen.dependence import independent_steps, may_clash
 from zymase.backends.cpu.codegen.forwarding import forward_stores
 from zymase.backends.cpu.codegen.nodes import Node, const
@@ -354,7 +354,7 @@ def _array_op(scope: Scope, op: Op) -> Tensor:
         case "dot_general":
             return products.dot(scope, op, xs)
         case "convolution":
-            return products.convolution(scope, op, *xs)
+            return convolutions.convolution(scope, op, *xs)
     if kind == CUMULATIVE:
         return reductions.running(
             scope, op.params["combiner"], x, op.params["axis"], op.params["reverse"]

@@ -18,7 +18,7 @@ import numpy as np
 from zymase import hlo
 from zymase.backends.cpu.codegen import costs, nodes
 from zymase.backends.cpu.codegen.nodes import Node, const, nonnegative
-from zymase.backends.cpu.codegen.reductions import reduced, spread
+from zymase.backends.cpu.codegen.reductions import reduced
 from zymase.backends.cpu.codegen.scope import Scope
 from zymase.backends.cpu.codegen.statements import Product, Tile
 from zymase.backends.cpu.codegen.tensors import Tensor, are_mergeable, axes_of, flat
@@ -43,7 +43,7 @@ def tiles(processor: Processor) -> list[Tile]:
     return [Tile(*shape) for shape in shapes]
 
 
-class _Factor(NamedTuple):
+class Factor(NamedTuple):
     """An operand, whose axes are the batch axes, its own, and the summed ones."""
 
     x: Tensor
@@ -67,7 +67,7 @@ def is_tiled(op: Op, rows: int, columns: int, depth: int) -> bool:
     return is_float and min(rows, columns) > 1 and depth > 2 and rows * columns * depth > _TINY
 
 
-def _contracted(scope: Scope, op: Op, a: _Factor, b: _Factor) -> Tensor:
+def contracted(scope: Scope, op: Op, a: Factor, b: Factor) -> Tensor:
     """Its axes are the batch axes, then those of `a`, then those of `b`."""
     batch, summed = a.x.shape[: a.batch], a.x.shape[len(a.x.shape) - a.summed :]
     rank, kept = len(batch), len(batch) + len(a.own) + len(b.own)
@@ -95,11 +95,11 @@ def _contracted(scope: Scope, op: Op, a: _Factor, b: _Factor) -> Tensor:
     )
 
 
-def _lanes(scope: Scope, x: _Factor) -> int:
+def _lanes(scope: Scope, x: Factor) -> int:
     return scope.processor.vector_bytes // x.x.node.dtype.itemsize
 
 
-def _packing(scope: Scope, b: _Factor) -> float:
+def _packing(scope: Scope, b: Factor) -> float:
     """The cycles that it takes to pack one element."""
     axes, lanes = axes_of(b.x.shape), _lanes(scope, b)
     own = [y for y in axes[b.batch : b.batch + len(b.own)] if y.axes]
@@ -112,7 +112,7 @@ def _packing(scope: Scope, b: _Factor) -> float:
     return cycles / (1 if scope.outermost_for(b.x) is scope else 8)
 
 
-def _cycles(scope: Scope, a: _Factor, b: _Factor, tile: Tile) -> float:
+def _cycles(scope: Scope, a: Factor, b: Factor, tile: Tile) -> float:
     rows, columns, lanes = math.prod(a.own), math.prod(b.own), _lanes(scope, b)
     depth = math.prod(a.x.shape[len(a.x.shape) - a.summed :])
     count = -(-rows // tile.rows) * -(-columns // (tile.vectors * lanes))
@@ -133,7 +133,7 @@ def _first(x: Tensor) -> Node:
     return nodes.make("load", x.node.dtype, (index,), x.node.data)
 
 
-def _in_memory(scope: Scope, x: Tensor) -> Tensor:
+def in_memory(scope: Scope, x: Tensor) -> Tensor:
     """As a view, in the order of the memory that it reads."""
     if x.is_view:
         return x
@@ -143,10 +143,10 @@ def _in_memory(scope: Scope, x: Tensor) -> Tensor:
     return scope.kept(x.transposed(order)).transposed(hlo.inverse_permutation(order))
 
 
-def _tiled(scope: Scope, a: _Factor, b: _Factor, tile: Tile) -> Tensor:
+def _tiled(scope: Scope, a: Factor, b: Factor, tile: Tile) -> Tensor:
     rank, count, dtype = a.batch, a.summed, a.x.node.dtype
     width, columns = tile.vectors * _lanes(scope, b), math.prod(b.own)
-    a = a._replace(x=_in_memory(scope, a.x))
+    a = a._replace(x=in_memory(scope, a.x))
     summed = range(len(a.x.shape) - count, len(a.x.shape))
     guide = b.strides()[-count:] if b.x.is_view else [0] * count
     k_order = sorted(range(count), key=lambda i: (-abs(guide[i]), -abs(a.strides()[summed[i]])))
@@ -191,7 +191,7 @@ def _parts(scope: Scope, results: int, depth: int) -> int:
     return min(2 * cores, depth // 512) if is_deep and cores > 1 else 1
 
 
-def _rows_of(scope: Scope, a: _Factor, panels: int) -> tuple[Node, list[Array]]:
+def _rows_of(scope: Scope, a: Factor, panels: int) -> tuple[Node, list[Array]]:
     """Its first element, and the offsets by batch, row and step of the sum."""
     shape, strides, cut = a.x.shape, a.strides(), len(a.x.shape) - a.summed
     tables = [
@@ -251,7 +251,7 @@ def _panels_of(scope: Scope, b: Tensor, rank: int, width: int, rows: int) -> Ite
     batch, depth, columns = b.shape[:rank], math.prod(b.shape[rank:-1]), b.shape[-1]
     plain, done = b.is_view and b.reshaped((*batch, depth, columns)), 0
     if plain and columns >= width:
-        *strides, step, unit = _Factor(plain, rank, 0).strides()
+        *strides, step, unit = Factor(plain, rank, 0).strides()
         is_near = abs(step) * b.node.dtype.itemsize <= 256
         is_read_once = rows <= _MOST_ROWS_UNPACKED and scope.outermost_for(b) is scope
         if unit == 1 and (is_near or is_read_once):
@@ -268,106 +268,5 @@ def dot(scope: Scope, op: Op, xs: Sequence[Tensor]) -> Tensor:
     for side, x in enumerate(xs):
         batch, summed = dims[side], dims[2 + side]
         order = (*batch, *hlo.other_axes(len(x.shape), batch, summed), *summed)
-        factors.append(_Factor(x.transposed(order), len(batch), len(summed)))
-    return _contracted(scope, op, *factors)
-
-
-def convolution(scope: Scope, op: Op, images: Tensor, kernel: Tensor) -> Tensor:
-    dims, attrs = op.attrs["dimension_numbers"], op.attrs
-    images = images.transposed([dims[0], *dims[2], dims[1]])
-    kernel = kernel.transposed([*dims[5], dims[3], dims[4]])
-    counts = tuple(op.result.shape[axis] for axis in dims[8])
-    flips = [*(attrs.get("window_reversal") or [False] * len(counts)), False, False]
-    starts = [(n - 1) * bool(flip) for n, flip in zip(kernel.shape, flips, strict=True)]
-    kernel = kernel.sliced(kernel.shape, starts, [1 - 2 * bool(flip) for flip in flips])
-    lows, gaps = [low for low, _ in attrs["padding"]], attrs["lhs_dilation"]
-    if max(gaps, default=1) == 1 or max(*attrs["window_strides"], *attrs["rhs_dilation"]) > 1:
-        none = (0,) * len(images.shape)
-        images = spread(
-            scope, images, const(0, images.node.dtype), none, none, (0, *(n - 1 for n in gaps), 0)
-        )
-        found = _windowed(scope, op, images, kernel, lows, counts)
-    else:
-        found = _by_phases(scope, op, images, kernel, lows, counts)
-    return found.transposed(hlo.inverse_permutation([dims[6], *dims[8], dims[7]]))
-
-
-def _by_phases(
-    scope: Scope, op: Op, images: Tensor, kernel: Tensor, lows: Sequence[int], counts: Shape
-) -> Tensor:
-    """With gaps between the elements, each phase of the result meets only some of the taps."""
-    gaps, dtype = op.attrs["lhs_dilation"], images.node.dtype
-    shape = (images.shape[0] // op.attrs["batch_group_count"], *counts, kernel.shape[-1])
-    buffer, taps = scope.buffer(math.prod(shape), dtype), kernel.shape[:-2]
-    before = [-(-max(low, 0) // gap) for low, gap in zip(lows, gaps, strict=True)]
-    lengths = [
-        max(n + b, -(-(count + tap - low) // gap) + b + 1)
-        for n, b, count, tap, low, gap in zip(
-            images.shape[1:], before, counts, taps, lows, gaps, strict=False
-        )
-    ]
-    wide = images.padded(
-        Tensor((), const(0, dtype)), (images.shape[0], *lengths, images.shape[-1]), [0, *before, 0]
-    )
-    images = _in_memory(scope, wide)
-    for phase in itertools.product(
-        *(range(min(gap, n)) for gap, n in zip(gaps, counts, strict=True))
-    ):
-        firsts = [(low - p) % gap for low, p, gap in zip(lows, phase, gaps, strict=True)]
-        own = tuple(len(range(*each)) for each in zip(phase, counts, gaps, strict=True))
-        window = tuple(len(range(*each)) for each in zip(firsts, taps, gaps, strict=True))
-        part = Tensor((shape[0], *own, shape[-1]), const(0, dtype))
-        if all(window):
-            some = kernel.sliced((*window, *kernel.shape[-2:]), [*firsts, 0, 0], [*gaps, 1, 1])
-            shifts = zip(lows, phase, firsts, gaps, before, strict=True)
-            part = _windowed(
-                scope,
-                op,
-                images,
-                some,
-                [(low - p - t) // gap - b for low, p, t, gap, b in shifts],
-                own,
-            )
-        steps = zip(axes_of(part.shape), (0, *phase, 0), (1, *gaps, 1), strict=True)
-        scope.store(buffer, flat([axis * gap + p for axis, p, gap in steps], shape), part)
-    return Tensor.of(buffer, shape)
-
-
-def _windowed(
-    scope: Scope, op: Op, images: Tensor, kernel: Tensor, lows: Sequence[int], counts: Shape
-) -> Tensor:
-    """For images as (batch, *space, feature), and a kernel as (*window, in, out)."""
-    strides, dilations = op.attrs["window_strides"], op.attrs["rhs_dilation"]
-    by_feature, by_batch = op.attrs["feature_group_count"], op.attrs["batch_group_count"]
-    (*taps, inputs, outputs), rank, groups = kernel.shape, len(counts), by_feature * by_batch
-    spans = [
-        (n - 1) * s + (t - 1) * d + 1
-        for n, s, t, d in zip(counts, strides, taps, dilations, strict=True)
-    ]
-    images = images.padded(
-        Tensor((), const(0, images.node.dtype)),
-        (images.shape[0], *spans, images.shape[-1]),
-        [0, *lows, 0],
-    )
-    if not images.is_view:  # The features or, for the gradient of a kernel, the batch come last.
-        images = _in_memory(scope, images)
-    batch = images.shape[0] // by_batch
-    group, number, *axes, feature = axes_of(shape := (groups, batch, *counts, *taps, inputs))
-    places = [
-        o * s + t * d for o, t, s, d in zip(axes, axes[rank:], strides, dilations, strict=False)
-    ]
-    index = [
-        number + group * (batch * (by_batch > 1)),
-        *places,
-        feature + group * (inputs * (by_feature > 1)),
-    ]
-    a = _Factor(Tensor(shape, images.at(index)), 1, rank + 1)
-    if costs.is_costly(kernel.node):
-        kernel = _in_memory(scope, kernel)
-    group, column, *axes = axes_of(shape := (groups, outputs // groups, *taps, inputs))
-    b = _Factor(
-        Tensor(shape, kernel.at([*axes, column + group * (outputs // groups)])), 1, rank + 1
-    )
-    found = _contracted(scope, op, a, b).transposed([*range(1, rank + 2), 0, rank + 2])
-    shape = (batch, *counts, outputs)
-    return found.reshaped(shape) or Tensor.of(scope.copied(found).node.data, shape)
+        factors.append(Factor(x.transposed(order), len(batch), len(summed)))
+    return contracted(scope, op, *factors)

@@ -100,6 +100,7 @@ def scheduled(nest: Nest, processor: Processor) -> Schedule:
     cycles /= 1 if not has_spans(roots) else 4 if len(axes) > 1 else 16
     tasks = task_count(cycles, processor)
     long = [x for x in axes if x in free and x.extent >= (2 if x is not lane else 128)]
+    long = [x for x in long if nest.shareable is None or x in nest.shareable]
     is_even = [
         x for x in long if x.extent >= 4 * processor.cores or x.extent % processor.cores == 0
     ]

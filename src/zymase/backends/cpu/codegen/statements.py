@@ -78,6 +78,8 @@ class Nest(Statement):
     stores: Sequence[Store]
     serial: Sequence[Node] = ()
     """The axes whose steps depend on each other, and so must keep their order."""
+    shareable: Sequence[Node] | None = None
+    """Those that threads may share, if not all the others."""
 
     def nodes(self) -> Sequence[Node]:
         return [x for store in self.stores for x in store[1:]]
