@@ -178,7 +178,10 @@ NETWORKS = [
 ]
 
 SMALL = [
-    *(_row(f"ResNet, {w}", w, resnet, 3, 16, (4, 8), 5, w == "infer") for w in ("train", "infer")),
+    *(
+        _row(f"ResNet, {w}", w, resnet, 3, 16, (16, 32), 5, w == "infer")
+        for w in ("train", "infer")
+    ),
     *(_row(f"MobileNet, {w}", w, mobilenet, 3, 16, _V2[:2], 5) for w in ("train", "infer")),
     *(_row(f"GPT, {w}", w, gpt, 2, 12, 2, 16, 2, 30) for w in ("train", "infer", "decode")),
     *(_row(f"LSTM, {w}", w, lstms, 2, 12, 2, 5, 8) for w in ("train", "infer")),
