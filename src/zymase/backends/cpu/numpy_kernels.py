@@ -1,11 +1,14 @@
 """Single ops that NumPy's tuned code runs much faster than XLA:CPU, as callbacks."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from zymase.hlo import Array
 from zymase.hlo.abi import NumpyKernel
+
+_WORTH_A_THREAD = 200_000
 
 
 class StableSort(NumpyKernel):
@@ -13,13 +16,14 @@ class StableSort(NumpyKernel):
 
     name = "numpy.sort"
 
-    def __init__(self, is_position: Sequence[bool]) -> None:
-        self._is_position = is_position
+    def __init__(self, is_position: Sequence[bool], cores: int) -> None:
+        self._is_position, self._cores = is_position, cores
 
     def __call__(self, operands: Sequence[Array]) -> list[Array]:
         keys, *carried = operands
         if not self._is_position:
-            ordered = np.sort(keys)
+            ordered = keys.copy()
+            _sort_in_place(ordered, self._cores)
             if keys.dtype.kind == "f" and _may_hold_zeros(ordered):
                 ordered[ordered == 0] = keys[keys == 0]  # Their signs tell them apart.
             return [ordered]
@@ -38,6 +42,20 @@ class StableSort(NumpyKernel):
             ordered = _taken(keys, order)
         others = (_taken(x, order) for x in carried)
         return [ordered, *(order if flag else next(others) for flag in self._is_position)]
+
+
+def _sort_in_place(x: Array, cores: int) -> None:
+    """NumPy lets go of the GIL, so threads can share the rows, or the two sides of a median."""
+    if cores == 1 or x.size < _WORTH_A_THREAD:
+        return x.sort()
+    if len(x) == 1:
+        return _sort_in_place(x[0], cores)
+    if x.ndim == 1:
+        x.partition(len(x) // 2)
+    with ThreadPoolExecutor(1) as other:
+        half = other.submit(_sort_in_place, x[: len(x) // 2], cores // 2)
+        _sort_in_place(x[len(x) // 2 :], cores - cores // 2)
+        half.result()
 
 
 def _may_hold_zeros(ordered: Array) -> bool:

@@ -25,7 +25,8 @@ def _sort(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
     is_position = [_counts_along(x, axis) for x in inputs[1:]]
     rows = [hlo.move_axis(x, axis, -1) for x in inputs]
     carried = [x for x, skipped in zip(rows[1:], is_position, strict=True) if not skipped]
-    found = hlo.callback(StableSort(is_position), [rows[0], *carried], [x.type for x in rows])
+    kernel = StableSort(is_position, target.processor.cores if target.processor else 1)
+    found = hlo.callback(kernel, [rows[0], *carried], [x.type for x in rows])
     return [hlo.move_axis(x, x.ndim - 1, axis) for x in found]
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from zymase.analysis.intervals import range_of_dtype
 from zymase.backends.cpu.codegen.llvm.text import Function, element_type, literal, suffix, vector_of
 from zymase.backends.cpu.codegen.maths import FROM_LIBM
@@ -94,14 +96,32 @@ class Instructions:
     def apply(self, kind: str, args: Sequence[str], node: Node | None = None) -> str:
         """The `node`, if there is one, has the bounds of the operands."""
         if kind in ("maximum", "minimum") and self._dtype.kind == "f":
-            x, y = args
-            wins = self.compare("GT" if kind == "maximum" else "LT", x, y)
-            return self.select(self.compare("NE", x, x), x, self.select(wins, x, y))
+            return self._extreme(kind, args[0], args[1], node)
         return (
             self._on_floats(kind, args)
             if self._dtype.kind == "f"
             else self._on_integers(kind, args, node)
         )
+
+    def _extreme(self, kind: str, x: str, y: str, node: Node | None) -> str:
+        """NaN wins, and -0.0 is below 0.0. Of equals, a comparison picks the second."""
+        direction, known = "GT" if kind == "maximum" else "LT", node and node.args[1].value
+        first = self.select(self.compare(direction, x, y), x, y)
+        if known is not None and (known != 0 or np.signbit(known) == (kind == "minimum")):
+            return self.select(self.compare("NE", x, x), x, first)
+        second, bits = self.select(self.compare(direction, y, x), y, x), 8 * self._dtype.itemsize
+        whole = vector_of(f"i{bits}", self._width)
+        pair = [
+            self._f.value(whole, f"bitcast {self.type} {z} to {whole}") for z in (first, second)
+        ]
+        both = self._f.value(
+            whole, f"{'and' if kind == 'maximum' else 'or'} {whole} {', '.join(pair)}"
+        )
+        found = self._f.value(self.type, f"bitcast {whole} {both} to {self.type}")
+        if kind == "minimum":  # No bit of a NaN is lost.
+            return found
+        is_unordered = self._f.value(self._flags, f"fcmp uno {self.type} {x}, {y}")
+        return self.select(is_unordered, self.constant(np.nan), found)
 
     def _on_floats(self, kind: str, args: Sequence[str]) -> str:
         x = args[0]
