@@ -44,42 +44,48 @@ def _span(terms: Sequence[tuple[Node, int]]) -> tuple[int, int]:
     return sum(low for low, _ in ends), sum(high for _, high in ends)
 
 
-def independent_steps(loop: Loop, is_known: bool) -> tuple[Node, Node] | None:
-    """The counter and its end, if no step reads or writes what another writes."""
-    last, test = loop.body[-1] if loop.body else None, loop.head[0] if len(loop.head) == 1 else None
-    if not (isinstance(last, Assign) and isinstance(test, Assign) and len(last.registers) == 1):
+def counter_of(loop: Loop) -> tuple[Node, Node] | None:
+    """The counter and its end, if the loop counts up by one and nothing else ends it.
+
+    Its body then opens by copying the counter, and closes by setting it and the other scalars.
+    """
+    if len(loop.head) != 1 or len(loop.body) < 2:
         return None
-    (counter,), comparison, inner = last.registers, test.values[0], [*everything_in(loop.body)]
+    test, first, last = loop.head[0], loop.body[0], loop.body[-1]
+    if not (isinstance(test, Assign) and isinstance(first, Assign) and isinstance(last, Assign)):
+        return None
+    comparison, counter = test.values[0], first.values[0]
+    if comparison.data != "LT" or comparison.args[0] is not counter or counter.dtype != nodes.INDEX:
+        return None
+    following = dict(zip(last.registers, last.values, strict=True)).get(counter)
+    is_fixed = {*last.registers}.isdisjoint(nodes.walk(comparison.args[1:]))
+    counts = test.registers[0] is loop.goes_on and following is first.registers[0] + 1
+    return (counter, comparison.args[1]) if counts and is_fixed else None
+
+
+def has_independent_steps(loop: Loop, is_known: bool) -> bool:
+    """Whether no step of a loop with a counter reads or writes what another writes."""
+    first, last, inner = loop.body[0], loop.body[-1], [*everything_in(loop.body)]
+    assert isinstance(first, Assign) and isinstance(last, Assign)
+    if len(last.registers) > 1:
+        return False
     changing = {x for each in inner if isinstance(each, Assign) for x in each.registers}
-    first = loop.body[0]
-    if (
-        not isinstance(first, Assign)
-        or [*first.values] != [counter]
-        or counter.dtype != nodes.INDEX
-    ):
-        return None
-    if last.values[0] is not (position := first.registers[0]) + 1 or comparison.data != "LT":
-        return None
-    end = comparison.args[1]
-    if comparison.args[0] is not counter or not changing.isdisjoint(nodes.walk([end])):
-        return None
     # After a failure, the other threads go on with steps that Python would not have reached.
     may_fail = any(isinstance(each, Check) for each in inner)
     if may_fail and not all(each.is_counted for each in inner if isinstance(each, Loop)):
-        return None
+        return False
     shared = {b for each in inner for b in each.written() if b in loop.carries}
     if any(isinstance(x, Product | Swap) and shared & x.buffers() for x in inner):
-        return None
+        return False
     if is_known:  # Unless a carry is copied whole.
         stores = (store for x in inner if isinstance(x, Nest) for store in x.stores)
         places = (store.place for store in stores if store.buffer in shared)
-        is_apart = all(not changing.isdisjoint(nodes.walk([place])) for place in places)
-        return (counter, end) if is_apart else None
+        return all(not changing.isdisjoint(nodes.walk([place])) for place in places)
     accesses = [*_accesses(inner)]
-    for buffer in shared:
-        if not _is_split([i for b, i in accesses if b is buffer], position, changing):
-            return None
-    return counter, end
+    return all(
+        _is_split([i for b, i in accesses if b is buffer], first.registers[0], changing)
+        for buffer in shared
+    )
 
 
 def _accesses(statements: Sequence[Statement]) -> Iterator[tuple[Buffer, Node]]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -13,8 +15,8 @@ from zymase import hlo
 from zymase.analysis.intervals import assume_range, range_of
 from zymase.analysis.loops import LoopAnalysis
 from zymase.backends.cpu.codegen import convolutions, costs, nodes, products, reductions, tensors
-from zymase.backends.cpu.codegen.dependence import independent_steps, may_clash
-from zymase.backends.cpu.codegen.forwarding import forward_stores
+from zymase.backends.cpu.codegen.dependence import may_clash
+from zymase.backends.cpu.codegen.loops import improved
 from zymase.backends.cpu.codegen.nodes import Node, const
 from zymase.backends.cpu.codegen.order import with_reads_first
 from zymase.backends.cpu.codegen.regions import BARRIERS, MOVES, branch_root
@@ -187,63 +189,82 @@ class _Lowering:
     def _loop(self, scope: Scope, op: Op) -> list[Tensor]:
         (condition, body), analysis = op.regions, LoopAnalysis(op.operands, *op.regions)
         carried = [i for i, is_variant in enumerate(analysis.variant) if is_variant]
-        fixed = self._captured(scope, op) + [
-            x for i, x in enumerate(op.operands) if i not in carried
-        ]
+        fixed = self._captured(scope, op)
+        fixed += [x for i, x in enumerate(op.operands) if i not in carried]
         is_shared = LANES in op.attrs and analysis.typical_count >= scope.processor.cores
         processor = scope.processor._replace(cores=1) if is_shared else scope.processor
         head, step = Scope(processor, scope), Scope(processor, scope, repeats=True)
-        homes, starts, state = list[Buffer | Node](), {}, {}
+        main, followers = _counters(op, analysis)
+        homes, starts = dict[int, Buffer | Node](), {}
         for i in carried:
             x = op.operands[i]
             if x.size == 1:
-                bounds = _counter_range(analysis, i)
                 assume_range(body.args[i], analysis.range_inside(i))
-                homes.append(register := step.register(x.dtype, bounds))
-                starts[register] = scope.live[x].node
+                starts[i] = scope.live[x].node
+                if i not in followers:
+                    homes[i] = step.register(x.dtype, _counter_range(analysis, i))
             elif i in op.attrs.get(LANES, ()) or _is_overwritten(op, analysis, i):
-                homes.append(scope.buffer(x.size, x.dtype))
+                homes[i] = scope.buffer(x.size, x.dtype)
             else:
                 others = [op.operands[j] for j in carried if j > i]
-                homes.append(buffer := scope.claim(x, fixed + others))
+                homes[i] = buffer = scope.claim(x, fixed + others)
                 scope.writable.discard(buffer)
-            state[i] = _held_in(homes[-1], x)
-        scope.add(Assign([*starts], [*starts.values()]))
-        buffers = [x for x in homes if isinstance(x, Buffer)]
+        registers = {home: starts[i] for i, home in homes.items() if isinstance(home, Node)}
+        scope.add(Assign([*registers], [*registers.values()]))
+        buffers = [x for x in homes.values() if isinstance(x, Buffer)]
         step.own(buffers)
         head.own(buffers)
         head.writable.clear()
-        carries = [state.get(i) or scope.live[x] for i, x in enumerate(op.operands)]
-        (goes_on,) = self.block(
-            head, condition, carries + [scope.live[x] for x in condition.captures]
-        )
-        inputs = carries + [scope.live[x] for x in body.captures]
-        counters = {}
-        for i in filter(analysis.strides.__contains__, carried):  # A step never has the last value.
-            inside = step.register(body.args[i].dtype, analysis.range_inside(i))
-            step.add(Assign([inside], [inputs[i].node]))
-            counters[inside] = inputs[i].node, analysis.strides[i]
-            inputs[i] = Tensor((), inside)
-        results = self.block(step, body, inputs)
-        _finish(step, homes, [results[i] for i in carried])
+
+        def state(own: Mapping[int, Buffer | Node]) -> list[Tensor]:
+            counted = own.get(main)
+            if isinstance(counted, Node):
+                count = counted - starts[main]
+                own = {**own, **{i: starts[i] + count * analysis.strides[i] for i in followers}}
+            found = (
+                _held_in(own[i], x) if i in own else scope.live[x]
+                for i, x in enumerate(op.operands)
+            )
+            return [*found]
+
+        captured = [[scope.live[x] for x in region.captures] for region in op.regions]
+        (goes_on,) = self.block(head, condition, state(homes) + captured[0])
+        inside = dict(homes)
+        for i in sorted(analysis.strides.keys() & homes, key=lambda i: (i != main, i)):
+            # A step never has the last value.
+            inside[i] = position = step.register(body.args[i].dtype, analysis.range_inside(i))
+            step.add(Assign([position], [_held_in(homes[i], body.args[i]).node]))
+        with _below_its_end(head, goes_on.node, step):
+            results = self.block(step, body, state(inside) + captured[1])
+        _finish(step, [*homes.values()], [results[i] for i in homes])
         steps = math.inf if analysis.bound is None else analysis.bound
         is_counted = analysis.bound is not None or not analysis.may_stop_early
-        loop = Loop(
-            head.statements,
-            goes_on.node,
-            step.statements,
-            steps,
-            is_counted,
-            may_be_long(op),
-            buffers,
-        )
-        loop.independent = independent_steps(loop, LANES in op.attrs)
-        if counters and not loop.independent:
-            for start in forward_stores(loop, counters):
-                scope.add(start)
-        scope.add(loop)
+        facts = steps, is_counted, may_be_long(op), buffers
+        loop = Loop(head.statements, goes_on.node, step.statements, *facts, line=scope.line)
+        scope.statements += improved(scope, loop, starts.get(main), LANES in op.attrs)
         scope.own(buffers)
-        return carries
+        return state(homes)
+
+
+def _counters(op: Op, analysis: LoopAnalysis) -> tuple[int, list[int]]:
+    """The carry that counts the steps for the condition, or -1, and those that follow from it."""
+    condition = op.regions[0]
+    wide = [i for i in analysis.strides if condition.args[i].dtype == INDEX]
+    tested = [i for i in wide if condition.args[i] in condition.uses]
+    main = next((i for i in tested if analysis.strides[i] == 1), -1)
+    return main, [i for i in wide if i not in tested and main >= 0]
+
+
+def _below_its_end(head: Scope, goes_on: Node, step: Scope) -> AbstractContextManager[None]:
+    tests = [
+        x.values[0] for x in head.statements if isinstance(x, Assign) and goes_on in x.registers
+    ]
+    if len(head.statements) == len(tests) == 1 and tests[0].data == "LT" and step.statements:
+        (counter, end), copy = tests[0].args, step.statements[0]
+        is_exact = end.dtype == INDEX and (end.kind == "register" or nodes.is_bounded(end))
+        if isinstance(copy, Assign) and copy.values[0] is counter and is_exact:
+            return nodes.assuming(copy.registers[0], end)
+    return contextlib.nullcontext()
 
 
 def _held_in(home: Buffer | Node, value: Value) -> Tensor:

@@ -16,28 +16,10 @@ from zymase.backends.cpu.codegen import nodes
 from zymase.backends.cpu.codegen.nodes import Node, apply, compare, select
 from zymase.hlo import DType
 
-FROM_LIBM = {
-    **{
-        name: name
-        for name in [
-            "acos",
-            "acosh",
-            "asin",
-            "asinh",
-            "atan",
-            "atan2",
-            "atanh",
-            "cbrt",
-            "cosh",
-            "erf",
-            "erfc",
-            "lgamma",
-            "sinh",
-            "tan",
-        ]
-    },
-    **{"cosine": "cos", "next_after": "nextafter", "power": "pow", "sine": "sin"},
-}
+_SAME_NAMES = "acos acosh asin asinh atan atan2 atanh cbrt cosh erf erfc lgamma log sinh tan tanh"
+FROM_LIBM = {name: name for name in _SAME_NAMES.split()}
+FROM_LIBM |= {"cosine": "cos", "next_after": "nextafter", "power": "pow", "sine": "sin"}
+FROM_LIBM |= {"exponential": "exp", "exponential_minus_one": "expm1", "log_plus_one": "log1p"}
 _SERIES = {4: (7, 4, 5), 8: (13, 10, 8)}
 """By the size of a float, the terms that exp, log and sin need."""
 _LN2 = {

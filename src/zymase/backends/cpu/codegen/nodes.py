@@ -127,6 +127,7 @@ class _Table:
     def __init__(self) -> None:
         self.nodes: dict[Hashable, Node] = {}
         self.line: SourceLine | None = None
+        self.facts: list[tuple[Node, Node]] = []
 
 
 _table: ContextVar[_Table] = ContextVar("zymase.codegen.nodes")
@@ -144,6 +145,25 @@ def new_table() -> Iterator[None]:
 
 def set_line(line: SourceLine | None) -> None:
     _table.get().line = line
+
+
+@contextlib.contextmanager
+def assuming(counter: Node, end: Node) -> Iterator[None]:
+    """Inside a loop, its counter is below its end."""
+    facts = _table.get().facts
+    facts.append((counter, end - counter - 1))
+    yield
+    facts.pop()
+
+
+def _is_surely_natural(x: Node, depth: int = 3) -> bool:
+    """Whether a sum is at least 0, given the ends of the loops whose counters it has."""
+    terms, constant = linear(x)
+    if constant + sum(min(n * y.low, n * y.high) for y, n in terms.items()) >= 0:
+        return True
+    facts = _table.get().facts[::-1] if depth else []
+    found = next(((terms[y], room) for y, room in facts if terms.get(y, 0) < 0), None)
+    return found is not None and _is_surely_natural(x + found[1] * found[0], depth - 1)
 
 
 def make(kind: str, dtype: DType, args: tuple[Node, ...] = (), data: Any = None) -> Node:
@@ -310,6 +330,8 @@ def _tamed(x: Node) -> Node | None:
 def clamp(x: Node, low: int, high: int) -> Node:
     """Of an int64, which is seldom out of range."""
     if x.low >= low and x.high <= high:
+        return x
+    if _is_surely_natural(x - low) and _is_surely_natural(high - x):
         return x
     if x.high <= low or x.low >= high or low == high:
         return const(low if x.high <= low else high)

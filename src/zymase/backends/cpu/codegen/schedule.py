@@ -98,6 +98,7 @@ def scheduled(nest: Nest, processor: Processor) -> Schedule:
     )
     cycles = max(cycles * size, min(traffic, widest * size) / _BYTES_A_CYCLE)
     cycles /= 1 if not has_spans(roots) else 4 if len(axes) > 1 else 16
+    cycles = min(cycles, _TYPICAL_STEPS**2) if nest.count else cycles
     tasks = task_count(cycles, processor)
     long = [x for x in axes if x in free and x.extent >= (2 if x is not lane else 128)]
     long = [x for x in long if nest.shareable is None or x in nest.shareable]

@@ -80,9 +80,12 @@ class Nest(Statement):
     """The axes whose steps depend on each other, and so must keep their order."""
     shareable: Sequence[Node] | None = None
     """Those that threads may share, if not all the others."""
+    count: Node | None = None
+    """For a single axis, how many positions it has this time, if that varies."""
 
     def nodes(self) -> Sequence[Node]:
-        return [x for store in self.stores for x in store[1:]]
+        roots = [x for store in self.stores for x in store[1:]]
+        return [*roots, self.count] if self.count else roots
 
     def written(self) -> Sequence[Buffer]:
         return [store.buffer for store in self.stores]

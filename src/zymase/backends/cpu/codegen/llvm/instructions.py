@@ -140,14 +140,16 @@ class Instructions:
         f, element = self._f, self._element
         name = FROM_LIBM[kind] + "f" * (self._dtype.itemsize == 4)
         if not self._width:
-            return f.call(element, name, *((element, x) for x in args))
+            return f.call(element, name, *((element, x) for x in args), is_pure=True)
         arrays = [f.variable(self.type, x) for x in args]
         with f.loop(0, self._width) as lane:
             places = [f.offset(array, element, lane) for array in arrays]
             f.set(
                 places[0],
                 element,
-                f.call(element, name, *((element, f.get(p, element)) for p in places)),
+                f.call(
+                    element, name, *((element, f.get(p, element)) for p in places), is_pure=True
+                ),
             )
         return f.get(arrays[0], self.type)
 

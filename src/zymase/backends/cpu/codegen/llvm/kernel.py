@@ -132,7 +132,9 @@ class Writer:
 
     def _values(self, x: Statement) -> Values:
         addresses, known = self._inputs(x)
-        return Values(self._f, addresses, known, self._tag)
+        values = Values(self._f, addresses, known, self._tag)
+        values.prefers_libm = True
+        return values
 
     def _tag(self, buffer: Buffer) -> str:
         if self._outermost is None:
@@ -369,4 +371,6 @@ class Writer:
             if plan.shared and tasks > 1:
                 unit = 64 if plan.shared is plan.axes[-1] and plan.is_vectorised else 1
                 loops.limit(plan.shared, *self._share(task, tasks, plan.shared.extent, unit))
+            elif x.count:
+                loops.limit(x.axes[0], "0", values.of(x.count))
             loops.emit()

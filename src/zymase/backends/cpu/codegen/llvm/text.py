@@ -114,9 +114,11 @@ class Function:
     def do(self, instruction: str) -> None:
         self._lines.append(instruction)
 
-    def call(self, kind: str, name: str, *args: tuple[str, str]) -> str:
+    def call(self, kind: str, name: str, *args: tuple[str, str], is_pure: bool = False) -> str:
         """Of an intrinsic or a function outside the module. Each argument comes with its type."""
-        self.module.declare(f"declare {kind} @{name}({', '.join(t for t, _ in args)})")
+        # Without `nobuiltin`, LLVM would put other functions in its place.
+        promises = " nobuiltin nounwind willreturn memory(none)" * is_pure
+        self.module.declare(f"declare {kind} @{name}({', '.join(t for t, _ in args)}){promises}")
         instruction = f"call {kind} @{name}({', '.join(f'{t} {x}' for t, x in args)})"
         return self.value(kind, instruction) if kind != "void" else self.do(instruction) or ""  # type: ignore[func-returns-value]
 

@@ -47,6 +47,8 @@ class Values:
         """The lanes that may read memory, if not all."""
         self.unsafe: frozenset[Buffer] = frozenset()
         """The buffers whose loads must stay where they are."""
+        self.prefers_libm = False
+        """For a scalar, since its tables answer sooner than a series does."""
         self._vector_bytes = function.module.processor.vector_bytes
 
     @contextlib.contextmanager
@@ -126,7 +128,7 @@ class Values:
                 return self.f.value(
                     kind, f"select i1 {self.of(test)}, {kind} {sides[0]}, {kind} {sides[1]}"
                 )
-        if found := maths.expansion(x):
+        if not (self.prefers_libm and not x.axes) and (found := maths.expansion(x)):
             return self._expanded(x, *found, width)
         args = [self.as_width(y, width) for y in x.args]
         ops = self._ops(x.args[0].dtype, width)

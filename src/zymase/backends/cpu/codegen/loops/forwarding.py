@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
 
 from zymase.backends.cpu.codegen import nodes
-from zymase.backends.cpu.codegen.nodes import Node
-from zymase.backends.cpu.codegen.statements import Assign, Block, Loop, Nest, everything_in
+from zymase.backends.cpu.codegen.statements import (
+    Assign,
+    Block,
+    Loop,
+    Nest,
+    Statement,
+    everything_in,
+)
 
 
-def forward_stores(loop: Loop, counters: Mapping[Node, tuple[Node, int]]) -> Iterator[Assign]:
-    """Changes the loop, and gives what must come before it.
-
-    `counters` gives, for a counter as the steps see it, its register and its stride.
-    """
+def forward_stores(loop: Loop) -> Block:
+    """A loop with a counter, changed, after what must come before it."""
+    opening = loop.body[0]
+    assert isinstance(opening, Assign)
+    (position,), (counter,) = opening.registers, opening.values
     inner = [*everything_in([*loop.head, *loop.body])]
     writes = Counter(buffer for x in inner for buffer in x.written())
-    changing = {y for x in inner if isinstance(x, Assign) for y in x.registers} - {*counters}
-    earlier = {x: x - stride for x, (_, stride) in counters.items()}
-    at_start = {x: register for x, (register, _) in counters.items()}
-    additions: Block = []
+    changing = {y for x in inner if isinstance(x, Assign) for y in x.registers} - {position}
+    starts, additions = list[Statement](), list[Statement]()
     for number, x in enumerate(loop.body):
         if not isinstance(x, Nest) or x.axes or len(x.stores) > 1:
             continue
@@ -30,13 +33,15 @@ def forward_stores(loop: Loop, counters: Mapping[Node, tuple[Node, int]]) -> Ite
             continue
         if not changing.isdisjoint(nodes.walk([place])):
             continue
-        index = nodes.substitute([place], earlier)[0]
+        index = nodes.substitute([place], {position: position - 1})[0]
         load, carried = nodes.load(buffer, index), nodes.register(buffer.dtype)
         before = (y for y in everything_in(loop.body[:number]) if isinstance(y, Assign))
         for reader in (readers := [y for y in before if [*y.values] == [load]]):
             reader.values = [carried]
         if readers:
             additions.append(Assign([carried], [value], line=x.line))
-            first = nodes.substitute([index], at_start)[0]  # The loop may take no step.
-            yield Assign([carried], [nodes.load(buffer, nodes.clamp(first, 0, buffer.size - 1))])
+            first = nodes.substitute([index], {position: counter})[0]  # The loop may take no step.
+            first = nodes.load(buffer, nodes.clamp(first, 0, buffer.size - 1))
+            starts.append(Assign([carried], [first]))
     loop.body[-1:-1] = additions
+    return [*starts, loop]
