@@ -50,8 +50,9 @@ class Convention(NamedTuple):
     """The donated arguments whose values need not survive a failed check or callback."""
     lendable: Collection[int]
     """The NumPy arguments that the program may read in the caller's memory."""
-    is_on_host: bool = False
-    """Whether a function that is one kernel gets the caller's own arrays to write."""
+    direct_below: float = -1
+    """A function that is one kernel, and takes at most so many nanoseconds, is called without XLA.
+    It then gets the caller's own arrays to write."""
 
 
 class Prepared(NamedTuple):
@@ -61,7 +62,7 @@ class Prepared(NamedTuple):
     options: dict[str, Any]
     kernels: KernelSource | None
     """With any, their directory is one more argument."""
-    is_one_kernel: bool
+    is_direct: bool
     addressed: Sequence[int]
     """The arguments in whose place it takes their addresses."""
     sites: Sequence[Op]
@@ -77,9 +78,9 @@ def prepare(
     function: Function, target: Target, convention: Convention, is_profiled: bool = False
 ) -> Prepared:
     """On a mesh, `with_shardings` must follow."""
-    donated, expendable, lendable, is_on_host = convention
+    donated, expendable, lendable, direct_below = convention
     restored = {i: result for i, result in donated.items() if i not in expendable}
-    kernels, is_one_kernel, addressed = None, False, []
+    kernels, is_direct, addressed = None, False, []
     with hlo.stage("lowering", function):
         function = _with_forms(function, target)
         library_calls = _library_calls(function)
@@ -87,16 +88,10 @@ def prepare(
     if target.processor:
         with hlo.stage("code generation", function):
             unit = codegen.Unit(target.processor, is_profiled)
-            if is_one_kernel := codegen.is_whole_kernel(function.body) and bool(
-                function.body.results
-            ):
-                function, restored = (
-                    _call_of(
-                        unit.kernel(function, donated, donated if is_on_host else restored),
-                        function,
-                    ),
-                    {},
-                )
+            if codegen.is_whole_kernel(function.body) and function.body.results:
+                is_direct = nanoseconds <= direct_below
+                kernel = unit.kernel(function, donated, donated if is_direct else restored)
+                function, restored = _call_of(kernel, function), {}
             else:
                 function = unit.with_kernels(function)
             kernels = unit.source()
@@ -118,7 +113,7 @@ def prepare(
         function,
         chosen,
         kernels,
-        is_one_kernel,
+        is_direct,
         addressed,
         sites,
         is_watched,

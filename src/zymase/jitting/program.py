@@ -39,6 +39,8 @@ from zymase.tracing.host import Journal
 _SHORT_IF_AWAITED = 1e7  # Ctrl-C has to wait for it.
 _SHORT = WORTH_A_THREAD if JAXLIB_VERSION < (0, 11) else 0
 """A later jaxlib would also make the caller wait for the programs that are ahead of this one."""
+_SMALL = 1 << 16
+"""Bytes of arguments and results, which take less time to copy than PJRT's call does."""
 
 
 class Memory(NamedTuple):
@@ -63,6 +65,7 @@ class Program:
         is_profiled: whether to label the ops by line, and to run on the caller's thread.
         is_on_host: whether all arguments and results are NumPy's. A function that is one kernel
             then `is_direct`: it takes and gives NumPy arrays in row-major order, without PJRT.
+        may_be_on_host: whether the caller can also make a short call on small arrays that way.
         arg_places: on a mesh, how each argument is split. By default none is.
         result_places: on a mesh, how some results must be split. XLA chooses for the others.
     """
@@ -78,6 +81,7 @@ class Program:
         expendable: Collection[int] = (),
         lendable: Collection[int] = (),
         is_on_host: bool = False,
+        may_be_on_host: bool = False,
         is_awaited: bool = False,
         is_profiled: bool = False,
         arg_places: Sequence[Place] | None = None,
@@ -96,9 +100,12 @@ class Program:
             )
             target = target._replace(fastest=fastest)
         self._donated = donated = dict(donated or {})
-        convention = backends.Convention(donated, expendable, lendable, is_on_host)
+        nbytes = sum(x.nbytes for x in (*function.arg_types, *function.result_types))
+        is_small = may_be_on_host and nbytes <= _SMALL
+        direct_below = math.inf if is_on_host else WORTH_A_THREAD if is_small else -1
+        convention = backends.Convention(donated, expendable, lendable, direct_below)
         prepared = backends.prepare(function, target, convention, is_profiled)
-        self.is_direct = is_on_host and prepared.is_one_kernel
+        self.is_direct = prepared.is_direct
         self.addressed, self.library_calls = prepared.addressed, prepared.library_calls
         self.kernels = prepared.kernels
         self._whole, self._arg_types, self._sites = (
@@ -137,6 +144,10 @@ class Program:
         self.code: list[object] = [self.library] if self.library else []
         """The kernels and the executable, which equal programs share."""
         if self.is_direct:
+            twin = functools.partial(
+                Program, function, device, precision=precision, donated=donated
+            )
+            self._twin = None if is_on_host else functools.cache(twin)
             self._execute, self._collect = self._direct_call(prepared.function), _same
             self._read_status, self.result_places = (
                 download,
@@ -236,6 +247,11 @@ class Program:
         return (
             started if self._mesh is None else run_serially(started, self._mesh.platform == "cpu")
         )
+
+    def start_in_turn(self, args: Sequence[DeviceBuffer]) -> Iterable[list[Any]]:
+        """As `start`, but through PJRT, for a direct program whose arguments are not ready yet."""
+        assert self._twin is not None
+        return self._twin().start(args)
 
     def _start_run(self, args: list[DeviceBuffer], journal: Journal | None) -> Iterable[list[Any]]:
         is_bound = journal is not None and self._mesh is None

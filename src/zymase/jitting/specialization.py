@@ -120,6 +120,7 @@ class Specialization:
             is_on_host=len(outputs.for_host) == len(outputs.values)
             and not any(a.on_device for a in used)
             and bool(waits),
+            may_be_on_host=True,
             lendable=[i for i, arg in enumerate(used) if waits and arg.is_lendable],
             is_awaited=bool(waits),
             is_profiled=self._options.is_profiled,

@@ -16,6 +16,7 @@ from zymase.nn.naming import State
 from zymase.nn.operands import cast, floats, widened, with_features
 from zymase.objects import Static
 from zymase.tracing import Operand
+from zymase.transforms.derivatives import stop_gradient
 
 
 class _Norm(Layer):
@@ -47,7 +48,9 @@ class _Norm(Layer):
 
 def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     mean = np.mean(x, axes, keepdims=True)
-    return mean, np.mean(np.square(x - mean), axes, keepdims=True)
+    # This is the variance about any fixed centre. Its gradient needs one round of sums, not two.
+    centre = stop_gradient(mean)
+    return mean, np.mean(np.square(x - centre), axes, keepdims=True) - np.square(mean - centre)
 
 
 def _standardized(x: Array, mean: Array, variance: Array, eps: float) -> Any:

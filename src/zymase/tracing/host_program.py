@@ -124,12 +124,15 @@ class HostProgram:
         for slot, value in zip(self.inputs, inputs, strict=True):
             values[slot.number] = value
         try:
-            if any(type(step.run(values)) is not kind for step, kind in self._pure):
-                return None
+            for step, kind in self._pure:
+                if type(step.run(values)) is not kind:
+                    return None
         except (ArithmeticError, ValueError):  # A new trace raises it at the user's line.
             return None
-        holds = all(same_atom(values[number], pinned) for number, pinned in self._pinned.items())
-        return values if holds else None
+        for number, pinned in self._pinned.items():
+            if not same_atom(values[number], pinned):
+                return None
+        return values
 
     def run_effects(self, values: list[object]) -> None:
         for step in self._effects:

@@ -41,7 +41,7 @@ def test_an_estimate_follows_the_count_of_a_loop():
 def test_a_short_call_has_run_when_it_returns():
     f, x = zy.compile(lambda x: np.tanh(x @ x).sum(0)), zy.to_device(np.eye(64), "cpu")
     x.block_until_ready()
-    assert all(f(x)._storage.buffer.is_ready() for _ in range(200))
+    assert all(f(x)._storage.buffer().is_ready() for _ in range(200))
 
 
 def test_a_short_call_does_not_wait_for_a_long_one():
@@ -49,7 +49,7 @@ def test_a_short_call_does_not_wait_for_a_long_one():
     a = zy.to_device(np.eye(1500), "cpu")
     short(a)
     total = short(long(a))
-    assert not total._storage.buffer.is_ready()
+    assert not total._storage.buffer().is_ready()
     assert float(total) == 1
 
 
@@ -59,3 +59,18 @@ def test_only_a_long_pass_is_shared_between_threads(size, is_shared):
     compiled = zy.compile(lambda u: smooth(u, 100), device="cpu")
     compiled.precompile(np.ones(size))
     assert ("zymase_parallel" in compiled._specializations[0].program.kernels.text) == is_shared
+
+
+def test_a_small_call_does_not_wait_for_its_argument():
+    def add(total, x, scale):
+        total += x * scale
+        return -total
+
+    long, short = zy.compile(lambda a: (a @ a @ a @ a).max()), zy.compile(add)
+    a, total = zy.to_device((np.eye(1500), np.zeros(2)), "cpu")
+    for _ in range(2):
+        first = short(total, long(a).block_until_ready(), 2.0)
+        second = short(total, long(a), 3.0)
+    assert short._specializations[0].program.is_direct
+    assert not second._storage.buffer().is_ready()
+    assert [x.tolist() for x in (first, second, total)] == [[-7, -7], [-10, -10], [10, 10]]

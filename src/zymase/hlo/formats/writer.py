@@ -1,6 +1,7 @@
 """Verifies modules and writes them out."""
 
 import contextlib
+import gc
 import io
 import tempfile
 from collections.abc import Iterator
@@ -71,7 +72,9 @@ def stage_failure(stage: str, function: Function, cause: BaseException) -> Modul
 @contextlib.contextmanager
 def stage(name: str, function: Function) -> Iterator[None]:
     """Report an unexpected exception as the failure of a stage that was given `function`."""
+    collects = gc.isenabled()
     try:
+        gc.disable()  # A stage makes many objects that last, and each collection walks them all.
         with timed(name):
             yield
     except (Error, MemoryError):
@@ -80,3 +83,6 @@ def stage(name: str, function: Function) -> Iterator[None]:
         if hasattr(error, "source_line"):  # It is about the user's code, as an array too big is.
             raise
         raise stage_failure(name, function, error) from error
+    finally:
+        if collects:
+            gc.enable()

@@ -49,7 +49,7 @@ class DeviceArray(ArrayMethods):
         self = object.__new__(cls)
         self._storage = storage = Storage()
         self._spec = storage.spec = spec
-        storage.buffer = buffer
+        storage.contents = buffer
         return self
 
     @classmethod
@@ -73,11 +73,11 @@ class DeviceArray(ArrayMethods):
         return self._of(buffer, whole_spec(tensor, place, self._is_scalar))
 
     def _read(self) -> DeviceBuffer:
-        return self._storage.buffer if self._spec.is_whole else self._storage.read(self._spec)
+        return self._storage.buffer() if self._spec.is_whole else self._storage.read(self._spec)
 
     def _write(self, new: DeviceBuffer) -> None:
         if self._spec.is_whole:
-            self._storage.buffer = new
+            self._storage.contents = new
         else:
             self._storage.write(self._spec, new)
 
@@ -162,7 +162,8 @@ class DeviceArray(ArrayMethods):
 
     def block_until_ready(self) -> DeviceArray:
         """Wait for the call that computes this array."""
-        runtime.wait_for(self._storage.buffer)
+        if type(contents := self._storage.contents) is not np.ndarray:
+            runtime.wait_for(contents)
         return self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -64,19 +65,52 @@ def _place_of_view(whole: Spec, layout: Layout) -> Place:
     return runtime.sharding(place.grid, split)
 
 
+class NotReadyError(Exception):
+    """An earlier call is still computing an array."""
+
+
+def ready_array(buffer: DeviceBuffer, may_wait: bool) -> hlo.Array:
+    if not may_wait and not buffer.is_ready():
+        raise NotReadyError
+    return runtime.snapshot(buffer)
+
+
+_NOTHING = (None, None)
+
+
 class Storage:
-    """A C-order array on a device. A write replaces `buffer`, so all views see it."""
+    """A C-order array on a device. A write replaces `contents`, so all views see it.
 
-    __slots__ = ("buffer", "spec")
+    On a CPU, a small result stays a NumPy array until PJRT needs it. Neither form is ever changed.
+    """
 
-    buffer: DeviceBuffer
+    __slots__ = ("_converted", "contents", "spec")
+
+    contents: DeviceBuffer | hlo.Array
     spec: Spec
+    _converted: tuple[object, Any]
+    """Some earlier contents, or the present ones, and their other form."""
+
+    def buffer(self) -> DeviceBuffer:
+        if type(contents := self.contents) is not np.ndarray:
+            return contents
+        converted = getattr(self, "_converted", _NOTHING)
+        if converted[0] is not contents:
+            self._converted = converted = contents, runtime.upload(contents, self.spec.place)
+        return converted[1]
+
+    def array(self, may_wait: bool) -> hlo.Array:
+        """Of contents that are a buffer."""
+        contents, converted = self.contents, getattr(self, "_converted", _NOTHING)
+        if converted[0] is not contents:
+            self._converted = converted = contents, ready_array(contents, may_wait)
+        return converted[1]  # type: ignore[no-any-return]
 
     def read(self, view: Spec) -> DeviceBuffer:
         """A copy of one view."""
         program, starts = _access(self.spec, view.layout, view.dtype, view.place, writes=False)
         try:
-            ((part,),) = program.start([self.buffer, starts])
+            ((part,),) = program.start([self.buffer(), starts])
         except runtime.DEVICE_ERRORS as error:
             raise runtime.device_failure(error) from None
         return part
@@ -84,7 +118,8 @@ class Storage:
     def write(self, view: Spec, new: DeviceBuffer) -> None:
         program, starts = _access(self.spec, view.layout, view.dtype, view.place, writes=True)
         try:
-            ((self.buffer,),) = program.start([self.buffer, starts, new])
+            new = runtime.upload(new, view.place) if type(new) is np.ndarray else new
+            ((self.contents,),) = program.start([self.buffer(), starts, new])
         except runtime.DEVICE_ERRORS as error:
             raise runtime.device_failure(error) from None
 

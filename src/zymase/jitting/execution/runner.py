@@ -10,7 +10,7 @@ import numpy as np
 from zymase import hlo, runtime
 from zymase.errors import Error
 from zymase.jitting.arrays.device_array import DeviceArray
-from zymase.jitting.arrays.storage import Storage, whole_spec
+from zymase.jitting.arrays.storage import NotReadyError, Storage, ready_array, whole_spec
 from zymase.jitting.capture.overlap import Group
 from zymase.jitting.capture.variable import padded_to
 from zymase.jitting.execution.generated import Source
@@ -65,9 +65,8 @@ def runner(
     originals: Mapping[Node, Maker],
 ) -> Runner:
     """The guards have checked each array's type and place, so nothing here does it again."""
-    writer = _Writer(program, host)
-    may_lend = program.can_fail or not is_asynchronous
-    writer.start(arguments, program.addressed, may_lend, FromHost in map(type, makers))
+    writer = _Writer(program, host, program.can_fail or not is_asynchronous)
+    writer.start(arguments, program.addressed, FromHost in map(type, makers))
     writer.write_on_device([a for a in arguments if a.on_device and a.result is not None])
     writer.raise_failure()
     leaves = writer.make(makers, bool(originals))
@@ -78,9 +77,9 @@ def runner(
 
 
 class _Writer(Source):
-    def __init__(self, program: Program, host: HostProgram) -> None:
+    def __init__(self, program: Program, host: HostProgram, waits: bool) -> None:
         super().__init__()
-        self._program, self._host = program, host
+        self._program, self._host, self._waits = program, host, waits
         self._lends = False
 
     def _call(self, function: Callable[..., object], *args: str) -> str:
@@ -97,7 +96,6 @@ class _Writer(Source):
         self,
         arguments: Sequence[Argument],
         addressed: Sequence[int],
-        may_lend: bool,
         needs_journal: bool,
     ) -> None:
         self.add("host = ()" if self._host.is_empty else "host = objects[-1]")
@@ -107,7 +105,7 @@ class _Writer(Source):
             self.add(f"journal = journal or {self._call(Journal)}")
             self.add(f"journal.begin({self.constant(self._host)}, host)")
         # A callback could write to an array that the program is still to read.
-        may_lend = may_lend and not self._program.calls_the_user
+        may_lend = self._waits and not self._program.calls_the_user
         self.add("try:")
         if self._program.is_direct:
             parts = list(map(self._in_rows, arguments))
@@ -117,8 +115,14 @@ class _Writer(Source):
             ]
         buffers = f"[{', '.join(parts)}]"
         buffers += ", journal=journal" * self._program.calls_the_user
+        call = f"results, = {self._call(self._program.start, buffers)}"
+        if self._program.is_direct and not self._waits:
+            buffers = f"[{', '.join(self._buffer(each, False, False) for each in arguments)}]"
+            queued = f"results, = {self._call(self._program.start_in_turn, buffers)}"
+            self.add(f" try: {call}", f" except {self.constant(NotReadyError)}: {queued}")
+        else:
+            self.add(f" {call}")
         self.add(
-            f" results, = {self._call(self._program.start, buffers)}",
             f"except {self.constant(runtime.DEVICE_ERRORS)} as error:",
             f" raise {self._call(runtime.device_failure, 'error')} from None",
         )
@@ -126,6 +130,8 @@ class _Writer(Source):
     def _in_rows(self, argument: Argument) -> str:
         """As a row-major NumPy array. One that is written is a copy, unless it is such already."""
         source, tensor = argument.source, argument.type
+        if argument.on_device:
+            return self._from_device(argument)
         if isinstance(source, Slot):
             return self._call(_checked(tensor, _row_major), f"host[{source.number}]")
         array = self._array(argument)
@@ -150,9 +156,8 @@ class _Writer(Source):
             return self._call(lend or runtime.uploader(tensor, place), padded)
         if on_device:
             name = "a" if result is None else f"w{result}"
-            return (
-                f"{name}._storage.buffer if ({name} := {array})._spec.is_whole else {name}._read()"
-            )
+            is_at_hand = f"({name} := {array})._spec.is_whole and {self._holds_a_buffer(name)}"
+            return f"b if {is_at_hand} else {name}._read()"
         if isinstance(source, Node) and type(source.obj) is not np.ndarray:  # A scalar, a memmap.
             array = self._call(np.asarray, array)
         if isinstance(source, Node) and not source.obj.dtype.isnative:
@@ -164,10 +169,20 @@ class _Writer(Source):
         self._lends |= lend is not None
         return self._call(lend or runtime.uploader(tensor, place), array)
 
+    def _holds_a_buffer(self, name: str) -> str:
+        return f"type(b := {name}._storage.contents) is not {self.constant(np.ndarray)}"
+
+    def _from_device(self, argument: Argument) -> str:
+        name = "a" if argument.result is None else f"w{argument.result}"
+        whole = f"{name}._storage.array({self._waits}) if {self._holds_a_buffer(name)} else b"
+        view = self._call(ready_array, f"{name}._read()", str(self._waits))
+        array = f"({whole}) if ({name} := {self._array(argument)})._spec.is_whole else {view}"
+        return f"({array}){'.copy()' * (argument.result is not None)}"
+
     def write_on_device(self, written: Sequence[Argument]) -> None:
         """No call comes before the last donated buffer is replaced, so Ctrl-C loses no array."""
         for i in (argument.result for argument in written):
-            self.add(f"if w{i}._spec.is_whole: w{i}._storage.buffer = results[{i}]")
+            self.add(f"if w{i}._spec.is_whole: w{i}._storage.contents = results[{i}]")
         for i in (argument.result for argument in written):
             self.add(f"if not w{i}._spec.is_whole: w{i}._write(results[{i}])")
 
@@ -196,7 +211,7 @@ class _Writer(Source):
                 new, kind = self.constant(object.__new__), self.constant(DeviceArray)
                 self.add(
                     f"{leaf} = {new}({kind}); {leaf}._storage = s = {self._call(Storage)}",
-                    f"{leaf}._spec = s.spec = {spec}; s.buffer = results[{maker.index}]",
+                    f"{leaf}._spec = s.spec = {spec}; s.contents = results[{maker.index}]",
                 )
             else:
                 array = f"results[{maker.index}]"

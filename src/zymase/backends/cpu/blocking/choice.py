@@ -10,7 +10,7 @@ from zymase import hlo
 from zymase.analysis.loops import LoopAnalysis
 from zymase.backends.cpu.blocking.splits import Graph, Split, is_entered
 from zymase.backends.cpu.blocking.stages import LIGHT, Stage, Stages
-from zymase.backends.cpu.costs import op_duration
+from zymase.backends.cpu.costs import BLOCKS, op_duration
 from zymase.hlo import Block, Op, Value
 
 _CACHE = 1 << 19
@@ -50,7 +50,8 @@ def best_plan(block: Block, cores: int) -> Plan | None:
 
 
 def _best_plan(block: Block, cores: int) -> Plan | None:
-    seeds = [x for op in block.ops for x in _seeds(op, cores)]
+    is_first = cores > 1 and not any(BLOCKS in op.attrs for op in block.ops)
+    seeds = [x for op in block.ops for x in _seeds(op, cores, is_first)]
     if not seeds:
         return None
     graph, tried, count = Graph(block), set[Value](), 0
@@ -68,11 +69,12 @@ def _best_plan(block: Block, cores: int) -> Plan | None:
     return None
 
 
-def _seeds(op: Op, cores: int) -> Iterator[Value]:
+def _seeds(op: Op, cores: int, is_first: bool) -> Iterator[Value]:
+    """After a first plan, only arrays that are far too large for the cache are worth another."""
     if is_entered(op) and cores > 1 and op_duration(op) > 4 * _WORTH_IT:
         yield from (y for y in op.results if y.size >= 8 * cores)
     elif op.kind not in (*LIGHT, *hlo.CONTROL_FLOW, "dynamic_update_slice"):
-        least = _CACHE // 2 if cores > 1 else 4 * _CACHE
+        least = _CACHE // 2 if is_first else 4 * _CACHE
         yield from (x for x in (*op.results, *op.operands) if x.nbytes >= least)
 
 

@@ -7,6 +7,7 @@ each integer knows its bounds, so that a comparison or a clamp which cannot matt
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -19,6 +20,7 @@ from zymase.hlo import BOOL, INDEX, DType
 
 FAR = 2**60
 """Sums of a few integers within this distance of zero cannot wrap round."""
+_SERIAL = operator.attrgetter("serial")
 _NOTHING: frozenset[Any] = frozenset()
 
 
@@ -52,9 +54,12 @@ class Node:
     ) -> None:
         self.kind, self.dtype, self.args, self.data, self.serial = kind, dtype, args, data, serial
         self.line: SourceLine | None = None
-        self.axes: frozenset[Node] = _NOTHING.union(*[x.axes for x in args])
-        self.buffers: frozenset[Any] = _NOTHING.union(*[x.buffers for x in args])
-        self.bulk: int = min(1 + sum([x.bulk for x in args]), FAR)
+        axes, buffers, bulk = _NOTHING, _NOTHING, 1
+        for x in args:
+            axes, buffers, bulk = axes | x.axes, buffers | x.buffers, bulk + x.bulk
+        self.axes: frozenset[Node] = axes
+        self.buffers: frozenset[Any] = buffers
+        self.bulk: int = min(bulk, FAR)
         """Its size as a tree."""
         if kind == "axis":
             self.axes = frozenset([self])
@@ -442,15 +447,14 @@ def rebuilt(x: Node, args: Sequence[Node]) -> Node:
 
 def walk(roots: Iterable[Node]) -> list[Node]:
     """Each node once, after its arguments."""
-    found: dict[Node, None] = {}
-    pending = [(x, False) for x in roots][::-1]
+    found = {*roots}
+    pending = [*found]
     while pending:
-        x, is_ready = pending.pop()
-        if is_ready or not x.args:
-            found[x] = None
-        elif x not in found:
-            pending += [(x, True), *[(y, False) for y in x.args[::-1] if y not in found]]
-    return [*found]
+        for x in pending.pop().args:
+            if x not in found:
+                found.add(x)
+                pending.append(x)
+    return sorted(found, key=_SERIAL)
 
 
 def unguarded(roots: Iterable[Node]) -> dict[Node, None]:
@@ -467,9 +471,9 @@ def unguarded(roots: Iterable[Node]) -> dict[Node, None]:
 
 def substitute(roots: Sequence[Node], new: Mapping[Node, Node]) -> list[Node]:
     table, done = _table.get(), dict(new)
-    line = table.line
+    line, known = table.line, done.keys()
     for x in walk(roots):
-        if x not in done and any(y in done for y in x.args):
+        if x not in done and not known.isdisjoint(x.args):
             table.line = x.line
             done[x] = rebuilt(x, [done.get(y, y) for y in x.args])
     table.line = line

@@ -362,12 +362,13 @@ class Writer:
     def _nest(self, x: Nest) -> None:
         (addresses, known), plan = self._inputs(x), schedule.scheduled(x, self._processor)
         tasks = 1 if self._is_task or plan.shared is None else min(plan.tasks, plan.shared.extent)
+        is_brief = self._outermost is None and plan.cycles <= _WORTH_A_FUNCTION
         is_apart = tasks > 1 or plan.cycles > _WORTH_A_FUNCTION or plan.transposed
         with self._tasks(tasks) if is_apart else contextlib.nullcontext(("0", "0")) as (task, _):
             tag = (lambda _: "") if is_apart else self._tag  # Tags would make equal nests differ.
             values = Values(self._f, addresses, known, tag)
             values.unsafe = frozenset(store.buffer for store in plan.stores if x.serial)
-            loops = nests.Loops(values, plan)
+            loops = nests.Loops(values, plan, is_brief)
             if plan.shared and tasks > 1:
                 unit = 64 if plan.shared is plan.axes[-1] and plan.is_vectorised else 1
                 loops.limit(plan.shared, *self._share(task, tasks, plan.shared.extent, unit))

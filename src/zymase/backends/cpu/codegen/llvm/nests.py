@@ -20,8 +20,9 @@ _TILE_ROWS, _TILE_COLUMNS = 32, 64
 
 
 class Loops:
-    def __init__(self, values: Values, plan: Schedule) -> None:
-        self._values, self._plan = values, plan
+    def __init__(self, values: Values, plan: Schedule, is_brief: bool) -> None:
+        """One that `is_brief` takes longer to compile than to run, so its code is kept short."""
+        self._values, self._plan, self._is_brief = values, plan, is_brief
         self._bounds = {axis: (const(0), const(axis.extent)) for axis in plan.axes}
 
     def limit(self, axis: Node, *ends: str) -> None:
@@ -75,7 +76,8 @@ class Loops:
             left = most // len(pieces) if piece.high.high - piece.low.low > 4 else 1
             step: Step = functools.partial(self._from, depth + 1, max(left, 1))
             has_folds = any(x.kind == "fold" for x in nodes.walk(piece.roots))
-            vectors = (4 if has_folds else 2) * (is_last and plan.is_vectorised)
+            vectors = 1 if self._is_brief else 4 if has_folds else 2
+            vectors *= is_last and plan.is_vectorised
             # A load may be out of bounds where a store's condition fails, or a loop inside is empty.
             hoists = is_last and all(x.value is True for x in piece.roots[2::3])
             if hoists and not vectors and len(pieces) == 1 and piece.low.high < piece.high.low:

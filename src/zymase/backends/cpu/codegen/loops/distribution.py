@@ -61,9 +61,14 @@ def _touched(block: Iterable[Statement]) -> set[Buffer]:
     return {buffer for x in everything_in([*block]) for buffer in x.buffers()}
 
 
+def _slow_cycles(block: Block) -> float:
+    roots = [y for x in everything_in(block) for y in x.nodes()]
+    cycles = (costs.cycles_of(x) for x in nodes.walk(roots) if x.dtype.kind == "f")
+    return sum(n for n in cycles if n >= _SLOW)
+
+
 def _is_slow(x: Statement) -> bool:
-    roots = [y for each in everything_in([x]) for y in each.nodes()]
-    return any(y.dtype.kind == "f" and costs.cycles_of(y) >= _SLOW for y in nodes.walk(roots))
+    return _slow_cycles([x]) > 0
 
 
 class _Parts:
@@ -145,6 +150,8 @@ class _Parts:
         rest = [x for x in self._body if x not in middle and x not in self._pure]
         rest = self._needed_after(middle, rest, later)
         taken = self._taken_from(middle, rest, later)
+        if self._pure.issuperset(middle) and _slow_cycles(middle) <= _SLOW * len(taken):
+            return None
         buffers = {
             x: self._scope.buffer(int(self._loop.steps), x.dtype) for x in (*carried, *taken)
         }
