@@ -32,7 +32,12 @@ def _product(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
     dtype = op.result.dtype
     if not all(x.size for x in inputs):
         return [hlo.full(op.result.shape, 0, dtype)]
-    if op.kind == "convolution" and hlo.is_float(dtype) and dtype.itemsize < 4:
+    if (
+        op.kind == "convolution"
+        and hlo.is_float(dtype)
+        and dtype.itemsize < 4
+        and not codegen.is_supported(op)
+    ):
         wide = [hlo.convert(x, np.float32) for x in inputs]
         return [
             hlo.convert(
@@ -47,7 +52,7 @@ def _product(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
 
     forms = {"by shapes": functools.partial(form, {})}
     for tile in tiles(target.processor):
-        forms[f"{tile.rows} by {tile.vectors}"] = functools.partial(form, {TILE: tuple(tile)})
+        forms[f"{tile.rows} by {tile.vectors}"] = functools.partial(form, {TILE: tile[:2]})
     return emit_fastest(op, inputs, target, forms, int(multiplications(op)))
 
 

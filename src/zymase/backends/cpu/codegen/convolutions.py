@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from zymase import hlo
 from zymase.backends.cpu.codegen import nodes
 from zymase.backends.cpu.codegen.nodes import const
-from zymase.backends.cpu.codegen.products import Factor, contracted, in_memory
+from zymase.backends.cpu.codegen.products import Factor, as_floats, contracted, in_memory
 from zymase.backends.cpu.codegen.reductions import spread
 from zymase.backends.cpu.codegen.scope import Scope
 from zymase.backends.cpu.codegen.statements import Nest, Store
@@ -23,6 +23,7 @@ def convolution(scope: Scope, op: Op, images: Tensor, kernel: Tensor) -> Tensor:
     dims, attrs = op.attrs["dimension_numbers"], op.attrs
     images = images.transposed([dims[0], *dims[2], dims[1]])
     kernel = kernel.transposed([*dims[5], dims[3], dims[4]])
+    op, (images, kernel) = as_floats(scope, op, [images, kernel], (len(dims[2]) + 1, len(dims[2])))
     counts = tuple(op.result.shape[axis] for axis in dims[8])
     flips = [*(attrs.get("window_reversal") or [False] * len(counts)), False, False]
     starts = [(n - 1) * bool(flip) for n, flip in zip(kernel.shape, flips, strict=True)]

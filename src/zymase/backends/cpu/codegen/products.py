@@ -8,6 +8,7 @@ panels unless they lie well already. A product with a vector, or a tiny one, is 
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -27,6 +28,7 @@ from zymase.hlo.abi import Processor
 
 TILE = "zymase.tile"
 """The attribute by which autotuning names a product's tile."""
+PAIRED = "zymase.paired"
 _TINY = 2048
 """Multiplications."""
 _FAR_BYTES = 1024
@@ -40,7 +42,7 @@ def tiles(processor: Processor) -> list[Tile]:
     shapes = (
         [(6, 2), (4, 3), (8, 1)] if processor.registers < 32 else [(6, 4), (8, 3), (8, 2), (8, 1)]
     )
-    return [Tile(*shape) for shape in shapes]
+    return [Tile(rows, vectors) for rows, vectors in shapes]
 
 
 class Factor(NamedTuple):
@@ -67,6 +69,46 @@ def is_tiled(op: Op, rows: int, columns: int, depth: int) -> bool:
     return is_float and min(rows, columns) > 1 and depth > 2 and rows * columns * depth > _TINY
 
 
+def as_floats(
+    scope: Scope, op: Op, xs: Sequence[Tensor], along: Sequence[int] | None
+) -> tuple[Op, list[Tensor]]:
+    """Operands that are the bits of bfloat16, as float32. The op then says if they are `PAIRED`.
+
+    A pair is two neighbours `along` a summed axis, which the processor may multiply at once.
+    """
+    if xs[0].node.dtype == op.result.dtype:
+        return op, [*xs]
+
+    def joined(low: Node, high: Node) -> Node:
+        low, high = (nodes.convert(x, np.uint32) for x in (low, high))
+        return nodes.make("bitcast", op.result.dtype, (high * 2**16 | low,))
+
+    can_pair = "+avx512bf16" in scope.processor.features and scope.processor.vector_bytes == 64
+    if not can_pair or along is None or xs[1].shape[along[1]] % 2:
+        return op, [Tensor(x.shape, joined(const(0), x.node)) for x in xs]
+    found = []
+    for x, axis in zip(xs, along, strict=True):
+        shape, ones = hlo.resized(x.shape, axis, x.shape[axis] // 2), (1,) * len(x.shape)
+        starts = (hlo.resized((0,) * len(shape), axis, i) for i in (0, 1))
+        low, high = (x.sliced(shape, start, hlo.resized(ones, axis, 2)).node for start in starts)
+        found.append(in_memory(scope, Tensor(shape, joined(low, high))))
+    op = copy.copy(op)
+    op.attrs = {**op.attrs, PAIRED: True}
+    return op, found
+
+
+def _term(op: Op, x: Node, y: Node) -> Node:
+    if PAIRED not in op.attrs:
+        return nodes.apply("product" if x.dtype.kind == "f" else "multiply", x, y)
+    words = [nodes.make("bitcast", np.dtype(np.uint32), (z,)) for z in (x, y)]
+    halves = [z * 2**16 for z in words], [z & 0xFFFF0000 for z in words]
+    low, high = (
+        nodes.apply("product", *(nodes.make("bitcast", x.dtype, (z,)) for z in half))
+        for half in halves
+    )
+    return low + high
+
+
 def contracted(scope: Scope, op: Op, a: Factor, b: Factor) -> Tensor:
     """Its axes are the batch axes, then those of `a`, then those of `b`."""
     batch, summed = a.x.shape[: a.batch], a.x.shape[len(a.x.shape) - a.summed :]
@@ -76,17 +118,16 @@ def contracted(scope: Scope, op: Op, a: Factor, b: Factor) -> Tensor:
         axes = axes_of(shape := (*batch, *a.own, *b.own, *summed))
         left = a.x.at([*axes[: rank + len(a.own)], *axes[kept:]])
         right = b.x.at([*axes[:rank], *axes[rank + len(a.own) :]])
-        term = nodes.apply("product" if left.dtype.kind == "f" else "multiply", left, right)
-        return reduced(scope, "add", Tensor(shape, term), range(kept, len(shape)))
+        return reduced(scope, "add", Tensor(shape, _term(op, left, right)), range(kept, len(shape)))
     options = [
         (_cycles(scope, *pair, tile), tile, pair)
         for pair in ((a, b), (b, a))
         for tile in tiles(scope.processor)
     ]
-    options = [x for x in options if x[1] == op.attrs.get(TILE)] or options
+    options = [x for x in options if x[1][:2] == op.attrs.get(TILE)] or options
     # A transposed result is read less well by what follows.
     _, tile, pair = min(options, key=lambda x: x[0] + (x[2][0] is b) * rows * columns * 0.7)
-    found = _tiled(scope, *pair, tile)
+    found = _tiled(scope, *pair, tile._replace(is_paired=PAIRED in op.attrs))
     middle = rank + len(b.own)
     return (
         found
@@ -265,6 +306,12 @@ def _panels_of(scope: Scope, b: Tensor, rank: int, width: int, rows: int) -> Ite
 
 def dot(scope: Scope, op: Op, xs: Sequence[Tensor]) -> Tensor:
     dims, factors = op.attrs["dot_dimension_numbers"], []
+    sides = [
+        x.size / math.prod(x.shape[i] for i in (*dims[n], *dims[2 + n])) for n, x in enumerate(xs)
+    ]
+    op, xs = as_floats(
+        scope, op, xs, (dims[2][-1], dims[3][-1]) if dims[2] and min(sides) > 8 else None
+    )
     for side, x in enumerate(xs):
         batch, summed = dims[side], dims[2 + side]
         order = (*batch, *hlo.other_axes(len(x.shape), batch, summed), *summed)

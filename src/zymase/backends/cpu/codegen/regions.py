@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from zymase import hlo
+from zymase.backends.cpu.codegen.bfloat16 import BFLOAT16
 from zymase.backends.fusion import LAYOUT_CONSTRAINT
 from zymase.hlo import Block, Function, Op, Value
 from zymase.hlo.composites.cumulative import CUMULATIVE
@@ -27,7 +28,7 @@ _ON_COMPLEX = {
     *("add", "subtract", "negate", "multiply", "divide", "abs", "exponential", "real", "imag"),
     *("complex", "convert", "select", "dynamic_update_slice", "dot_general", *hlo.CONTROL_FLOW),
 }
-DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()))  # noqa: SIM905
+DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())) | {BFLOAT16}  # noqa: SIM905
 _MOST_TAPS = 64
 
 
@@ -49,13 +50,20 @@ def is_supported(op: Op) -> bool:
             return True
         if op.kind not in _ON_COMPLEX and not is_by_parts:
             return False
+    if any(x.dtype == BFLOAT16 for x in values):
+        if op.kind in hlo.PRODUCTS:
+            is_plain = {x.dtype for x in op.operands} == {BFLOAT16} and "algorithm" not in op.attrs
+            return is_plain and op.result.dtype in (BFLOAT16, np.float32)
+        is_complex = any(hlo.is_complex(x.dtype) for x in values)
+        if is_complex or op.kind in ("scatter", "chlo.next_after", CUMULATIVE, LAYOUT_CONSTRAINT):
+            return False
     is_uniform = len({x.dtype for x in values}) == 1
     match op.kind:
         case "compare":
             return op.attrs.get("compare_type") != "TOTALORDER"
         case "constant":
             return op.result.constant is not None
-        case "power" if op.result.dtype.kind != "f":
+        case "power" if not hlo.is_float(op.result.dtype):
             return (n := op.operands[1].splat) is not None and n >= 0
         case "bitcast_convert":
             return len({(x.dtype.itemsize, x.dtype == hlo.BOOL) for x in values}) == 1

@@ -96,6 +96,8 @@ class Tile(NamedTuple):
 
     rows: int
     vectors: int
+    is_paired: bool = False
+    """Whether each float32 of the operands holds two bfloat16."""
 
 
 @dataclasses.dataclass(eq=False)

@@ -10,6 +10,7 @@ from zymase import hlo
 from zymase.backends.cpu import costs
 from zymase.backends.cpu.blocking import with_blocks
 from zymase.backends.cpu.codegen import lowering, nodes
+from zymase.backends.cpu.codegen.bfloat16 import without_bfloat16
 from zymase.backends.cpu.codegen.complex_pairs import without_complex
 from zymase.backends.cpu.codegen.llvm.kernel import Writer
 from zymase.backends.cpu.codegen.llvm.probes import Probes
@@ -42,7 +43,7 @@ class Unit:
         self, function: Function, aliases: Mapping[int, int], preserved: Collection[int] = ()
     ) -> Kernel:
         """For a function of supported ops. See `lowering.lower`."""
-        real = with_blocks(without_complex(function), self._processor.cores)
+        real = with_blocks(without_complex(without_bfloat16(function)), self._processor.cores)
         with nodes.new_table():
             lowered = lowering.lower(real, self._processor, aliases, [*preserved])
             writer = Writer(self._module, lowered, self._offset_of, self._probes)

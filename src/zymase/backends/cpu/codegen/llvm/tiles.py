@@ -32,6 +32,15 @@ def _tile_function(module: Module, dtype: DType, tile: Tile) -> str:
     starts = [
         f.offset(a, element, f.get(f.offset(rows, "i64", i), "i64")) for i in range(tile.rows)
     ]
+
+    def multiply_add(x: str, y: str, total: str) -> str:
+        if not tile.is_paired:
+            name = f"llvm.fmuladd.{suffix(element, lanes)}"
+            return f.call(kind, name, (kind, x), (kind, y), (kind, total))
+        halves = vector_of("bfloat", 2 * lanes)
+        factors = [(halves, f.value(halves, f"bitcast {kind} {z} to {halves}")) for z in (x, y)]
+        return f.call(kind, "llvm.x86.avx512bf16.dpbf16ps.512", (kind, total), *factors)
+
     cells = [(i, j) for i in range(tile.rows) for j in range(tile.vectors)]
     sums = {cell: f.variable(kind, "zeroinitializer") for cell in cells}
     with f.loop(0, count) as k:
@@ -53,12 +62,7 @@ def _tile_function(module: Module, dtype: DType, tile: Tile) -> str:
                 f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer",
             )
             for j, vector in enumerate(vectors):
-                operands = [(kind, x) for x in (spread, vector, f.get(sums[i, j], kind))]
-                f.set(
-                    sums[i, j],
-                    kind,
-                    f.call(kind, f"llvm.fmuladd.{suffix(element, lanes)}", *operands),
-                )
+                f.set(sums[i, j], kind, multiply_add(spread, vector, f.get(sums[i, j], kind)))
     places = {
         (i, j): f.offset(f.offset(c, element, f.integer("mul", c_stride, i)), kind, j)
         for i, j in cells
