@@ -7,7 +7,7 @@ from zymase import hlo
 from zymase.hlo import Value
 
 _KEEP_SIGN = ("broadcast_in_dim", "reshape", "transpose", "slice", "convert", "sqrt", "rsqrt")
-_DEPTH = 12
+_DEPTH = 24
 
 
 def is_positive(x: Value) -> bool:
@@ -16,6 +16,13 @@ def is_positive(x: Value) -> bool:
 
 def _least(x: Value, depth: int) -> int:
     """The least sign that it can have."""
+    if (key := (_least, x, depth)) not in x.block.memo:
+        x.block.memo[key] = _from_its_op(x, depth)
+    sign: int = x.block.memo[key]
+    return sign
+
+
+def _from_its_op(x: Value, depth: int) -> int:
     op = x.op
     if (number := x.splat) is not None and not hlo.is_complex(x.dtype):
         return int(number > 0) - int(number < 0)
@@ -25,6 +32,11 @@ def _least(x: Value, depth: int) -> int:
         return 1
     if op.kind in ("abs", "chlo.square") or (op.kind == "multiply" and len({*op.operands}) == 1):
         return 0
+    if op.kind == "select":
+        test, (chosen, other) = op.operands[0].made_by("compare"), op.operands[1:]
+        is_floor = test is not None and test.attrs["comparison_direction"] == "LT"
+        floor = test.operands[1] if test and is_floor and test.operands[0] is other else other
+        return min(_least(chosen, depth - 1), max(_least(y, depth - 1) for y in (other, floor)))
     is_sum = op.kind == "reduce" and hlo.combiner_of(op.regions[0]) == "add"
     if op.kind in _KEEP_SIGN:
         return max(_least(op.operands[0], depth - 1), 0 if op.kind.endswith("sqrt") else -1)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from zymase import hlo
-from zymase.backends.fusion import VECTOR, transposed
+from zymase.backends.fusion import transposed
 from zymase.hlo import ConvDims, Op, Operand, Shape, Value
 
 
@@ -47,50 +45,14 @@ def window_of(op: Op) -> Window:
     return tuple(map(Slide, *(op.attrs.get(key, ones) for key in hlo.WINDOW_KEYS)))
 
 
-def only_along(window: Window, axis: int) -> Window:
-    """The window that slides as this one does along one axis, and leaves the others alone."""
-    return tuple(slide if each == axis else FIXED for each, slide in enumerate(window))
-
-
 def tap_count(window: Window) -> int:
     return math.prod(slide.size for slide in window)
-
-
-def positions(window: Window) -> Iterator[Shape]:
-    """The positions of the taps in the window, in row-major order."""
-    return itertools.product(*(range(slide.size) for slide in window))
 
 
 def padded(x: Value, window: Window, fill: Operand) -> Value:
     """`x` with the window's padding and base dilation written out."""
     low, high = zip(*(slide.padding for slide in window), strict=True)
     return hlo.pad(x, fill, low, high, (slide.base_dilation - 1 for slide in window))
-
-
-def tap(padded_x: Value, window: Window, position: Shape) -> Value:
-    """For every window, its element at `position`."""
-    starts = [i * slide.dilation for i, slide in zip(position, window, strict=True)]
-    limits = [
-        start + (slide.unpadded.windows_in(length) - 1) * slide.stride + 1
-        for start, slide, length in zip(starts, window, padded_x.shape, strict=True)
-    ]
-    return hlo.slice_(padded_x, starts, limits, (slide.stride for slide in window))
-
-
-def taps(padded_x: Value, window: Window) -> list[Value]:
-    return [tap(padded_x, window, position) for position in positions(window)]
-
-
-def missing_lanes(length: int) -> int:
-    """How many elements fill a short last axis up to whole vectors, where that is worth it."""
-    missing = -length % VECTOR
-    return missing if missing <= length < 4 * VECTOR else 0
-
-
-def widened(x: Value, count: int) -> Value:
-    """`x` with so many more zeros on its last axis. A negative count takes them off again."""
-    none = (0,) * x.ndim
-    return hlo.pad(x, 0, none, (*none[1:], count))
 
 
 class Convolution(NamedTuple):
@@ -114,9 +76,6 @@ class Convolution(NamedTuple):
         """The window over all axes of the images."""
         return (FIXED, *self.window, FIXED)
 
-    def padded_images(self) -> Value:
-        return padded(self.images, self.image_window, 0)
-
     @property
     def space(self) -> Shape:
         """The result's spatial axes."""
@@ -125,11 +84,6 @@ class Convolution(NamedTuple):
     @property
     def shape(self) -> Shape:
         return (self.images.shape[0] // self.batch_groups, *self.space, self.kernel.shape[-1])
-
-    @property
-    def terms(self) -> int:
-        """How many products make one element of the result."""
-        return math.prod(self.kernel.shape[:-1])
 
 
 def channels_last(op: Op, images: Value, kernel: Value) -> Convolution:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from zymase import hlo
 from zymase.backends import linear_algebra, options
-from zymase.backends.cpu import codegen, costs, pooling, scans, sorts
+from zymase.backends.cpu import codegen, costs, scans, sorts
 from zymase.backends.cpu import forms as cpu_forms
 from zymase.backends.cpu.loops import hoisting, ordering, watching
 from zymase.backends.fusion import LAYOUT_CONSTRAINT
@@ -32,7 +32,7 @@ from zymase.hlo.rewrite import Patterns, rebuilt
 from zymase.passes import effects
 
 PATTERN_FILES = (
-    *(cpu_forms, linear_algebra, pooling, scans, sorts, hoisting),
+    *(cpu_forms, linear_algebra, scans, sorts, hoisting),
     *(forms, precision),
     *(arithmetic, checkpoints, communication, movement, sharding, zeta),
 )

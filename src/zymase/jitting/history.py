@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zymase import hlo, runtime
+from zymase import hlo
 from zymase.jitting.arrays.device_array import DeviceArray
 from zymase.jitting.capture.call import Call
 from zymase.jitting.capture.variable import Axes, can_vary
@@ -32,7 +32,7 @@ class History:
         self._changing: set[Path] = set()
         self._first_shapes: dict[Path, hlo.Shape] = {}
         self._varying: dict[Path, set[int]] = {}
-        self._executables: weakref.WeakSet[runtime.Executable] = weakref.WeakSet()
+        self._executables: weakref.WeakSet[object] = weakref.WeakSet()
         self.reason = "it has not been traced"
         self._cause: list[tuple[Path, _Seen, _Seen]] = []
 

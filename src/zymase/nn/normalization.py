@@ -50,7 +50,8 @@ def _moments(x: Array, axes: tuple[int, ...]) -> tuple[Array, Array]:
     mean = np.mean(x, axes, keepdims=True)
     # This is the variance about any fixed centre. Its gradient needs one round of sums, not two.
     centre = stop_gradient(mean)
-    return mean, np.mean(np.square(x - centre), axes, keepdims=True) - np.square(mean - centre)
+    variance = np.mean(np.square(x - centre), axes, keepdims=True) - np.square(mean - centre)
+    return mean, np.where(variance < 0, 0, variance)  # It shows the rules that the root is smooth.
 
 
 def _standardized(x: Array, mean: Array, variance: Array, eps: float) -> Any:

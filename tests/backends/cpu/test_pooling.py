@@ -1,9 +1,11 @@
+import contextlib
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import windows
-from support.ir.lowering import lowered_ops
+from support.ir.lowering import xla_alone
 from support.ir.modules import build, run
 
 from zymase import hlo
@@ -20,7 +22,7 @@ COMPARISONS = {"GE": np.greater_equal, "GT": np.greater, "LE": np.less_equal}
 
 @st.composite
 def pooled(draw, dilated):
-    """An array full of ties, long enough on its last axis to be rewritten, and a window."""
+    """An array full of ties, long on its last axis, and a window."""
     axes = draw(st.lists(windows.axes(dilated=dilated), min_size=1, max_size=3))
     space, window = zip(*axes, strict=True)
     dtype = np.dtype(draw(st.sampled_from(["float32", "float64", "int32"])))
@@ -41,7 +43,6 @@ def assert_reduces(x, window, name):
     combine, ufunc = REDUCERS[name]
     init = {"add": 0, "maximum": -1, "minimum": 1}[name]
     function = build(lambda x: reduce_window(x, init, combine, window), x)
-    assert not lowered_ops(function, "reduce_window")
     expected = windows.pool(x, window, ufunc, init)
     np.testing.assert_array_equal(run(function, x)[0], expected, strict=True)
 
@@ -53,7 +54,7 @@ def test_reduce_window(case, name):
 
 
 @pytest.mark.parametrize("name", REDUCERS)
-def test_a_large_window_goes_axis_by_axis(name):
+def test_a_large_window(name):
     x = np.random.default_rng(0).integers(-99, 99, (20, 23, 4)).astype(np.float32)
     assert_reduces(x, (Slide(7, 3, (2, 1)), Slide(8, 2, (0, 3), 1, 2), FIXED), name)
 
@@ -93,16 +94,16 @@ def select_and_scatter(x, window, direction, init=0):
 def test_select_and_scatter(case, direction, init):
     x, window = case
     function, source = select_and_scatter(x, window, direction, init)
-    assert not lowered_ops(function, "select_and_scatter")
     expected = windows.select_and_scatter(x, source, window, COMPARISONS[direction]) + init
     np.testing.assert_array_equal(run(function, x, source)[0], expected, strict=True)
 
 
-@pytest.mark.parametrize("rows", [8, 800], ids=["by XLA", "rewritten"])
-def test_the_same_element_wins_at_any_size(rows):
+@pytest.mark.parametrize("compiler", [xla_alone, contextlib.nullcontext], ids=["XLA", "generated"])
+def test_the_same_element_wins_with_either_compiler(compiler):
     """NaN, -inf and padding included."""
-    x = np.random.default_rng(0).choice([-np.inf, -np.inf, np.nan, -1.0, 0.0], (rows, 21))
+    x = np.random.default_rng(0).choice([-np.inf, -np.inf, np.nan, -1.0, 0.0], (80, 21))
     window = (FIXED, Slide(3, 2, (1, 1)))
     function, source = select_and_scatter(x, window, "GE")
     expected = windows.select_and_scatter(x, source, window, np.greater_equal)
-    np.testing.assert_array_equal(run(function, x, source)[0], expected)
+    with compiler():
+        np.testing.assert_array_equal(run(function, x, source)[0], expected)

@@ -20,7 +20,7 @@ _SMALL_MATRIX = 6
 _EXTREMES = {"maximum": "GE", "minimum": "LE"}
 
 
-@FORMS.on(CUMULATIVE, "reduce_window", "select_and_scatter", platform="cpu")
+@FORMS.on(CUMULATIVE, platform="cpu")
 def _kept(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
     return hlo.copy(op, inputs).results if target.processor and codegen.is_supported(op) else None
 

@@ -75,7 +75,7 @@ def ready_array(buffer: DeviceBuffer, may_wait: bool) -> hlo.Array:
     return runtime.snapshot(buffer)
 
 
-_NOTHING = (None, None)
+_NOTHING: tuple[object, Any] = (None, None)
 
 
 class Storage:
@@ -104,7 +104,8 @@ class Storage:
         contents, converted = self.contents, getattr(self, "_converted", _NOTHING)
         if converted[0] is not contents:
             self._converted = converted = contents, ready_array(contents, may_wait)
-        return converted[1]  # type: ignore[no-any-return]
+        array: hlo.Array = converted[1]
+        return array
 
     def read(self, view: Spec) -> DeviceBuffer:
         """A copy of one view."""

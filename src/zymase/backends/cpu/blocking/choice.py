@@ -1,4 +1,4 @@
-"""Chooses the axis, and for each stage the size of its blocks, by the time that they should save."""
+"""Chooses the axis, and for each stage the size of its blocks, by the time that they save."""
 
 from __future__ import annotations
 
@@ -107,8 +107,8 @@ class _Costs:
         lengths = [x.shape[part] for x, part in cut if isinstance(part, int)]
         self.units, self.work = math.gcd(*lengths), sum(op_duration(op) * n for op, n in ops)
         self.sums = sum(y.nbytes for y in stage.exits if not isinstance(parts.get(y), int))
-        self.saved = self.shared = self.nests = self.partial = 0.0
-        self.largest = self.largest_shared = self.narrow = 0
+        self.saved = self.shared = self.nests = self.partial = self.narrow = 0.0
+        self.largest = self.largest_shared = 0
         for op, count in ops:
             if op.kind in LIGHT:
                 continue
@@ -134,6 +134,10 @@ class _Costs:
     def gain(self, blocks: Blocks, cores: int) -> float:
         count, rest = divmod(self.units, blocks.size)
         fit = min(math.sqrt(_CACHE / 2 * count / max(self.largest, 1)), 1)
+        is_cut_again = (
+            fit < 0.25 and not self.sums and self.largest_shared < self.largest / count / 64
+        )
+        fit = 0.8 if is_cut_again else fit
         gain = self.saved * _PER_FAR_BYTE * (fit if self.saved > 0 else 1)
         gain += min((self.nests - 1) * _PER_MEETING, self.work / 2) * (cores > 1)
         is_near = self.largest_shared <= 2 * _CACHE
@@ -142,7 +146,8 @@ class _Costs:
         )
         gain -= count * (2 * self.partial * _PER_NEAR_BYTE + self.nests * _PER_NEST + self.narrow)
         gain -= blocks.lanes * self.sums * _PER_FAR_BYTE
-        gain -= self.work * (-(-blocks.lanes // cores) * cores / blocks.lanes - 1)
+        if blocks.lanes > 1 or not is_cut_again:
+            gain -= self.work * (-(-blocks.lanes // cores) * cores / blocks.lanes - 1)
         return gain * (0.8 if rest else 1)  # A last block of another size doubles the code.
 
 
@@ -156,8 +161,8 @@ def _best_blocks(split: Split, stage: Stage, cores: int) -> tuple[float, Blocks 
     options = []
     for size in sorted(sizes):
         most = max(cores, _MOST_PARTIAL_BYTES // max(costs.sums, 1))
-        blocks = Blocks(units, size, max(n for n in _divisors(units // size) if n <= most))
-        options.append((costs.gain(blocks, cores), blocks))
+        for lanes in {1, max(n for n in _divisors(units // size) if n <= most) if cores > 1 else 1}:
+            options.append((costs.gain(blocks := Blocks(units, size, lanes), cores), blocks))
     gain, best = max(options)
     return (gain, best) if gain > _WORTH_IT / 4 else (0, None)
 

@@ -8,14 +8,16 @@ from collections.abc import Callable, Sequence
 from zymase import hlo
 from zymase.backends.cpu.blocking.choice import Blocks, Plan, best_plan
 from zymase.backends.cpu.blocking.links import Part, emit_part
+from zymase.backends.cpu.blocking.skipping import inline_skipping
 from zymase.backends.cpu.blocking.splits import Split, is_entered
-from zymase.backends.cpu.blocking.stages import Stage
+from zymase.backends.cpu.blocking.stages import Stage, is_huge_product
 from zymase.backends.cpu.costs import BLOCKS, LANES, may_be_long
 from zymase.hlo import Block, Function, Op, TensorType, Value
 from zymase.hlo.rewrite import live_ops, rebuilt
 
 _MOST_ROUNDS = 4
 """A block may be cut again: a batch into heads, and a head into rows."""
+_FEWEST_TO_SKIP = 8
 
 
 def with_blocks(function: Function, cores: int) -> Function:
@@ -27,7 +29,7 @@ def with_blocks(function: Function, cores: int) -> Function:
 
 
 def _cores_in(op: Op, cores: int) -> int:
-    return 1 if BLOCKS in op.attrs else cores
+    return 1 if LANES in op.attrs else cores
 
 
 def _has_plan(block: Block, cores: int) -> bool:
@@ -90,7 +92,7 @@ class _Block:
         whole = self._entries[x] if x in self._entries else self._own[x]
         if isinstance(part, int):
             length, start = self._span(x.shape[part])
-            starts = hlo.resized((0,) * x.ndim, part, start())  # type: ignore[misc]
+            starts = [start() if axis == part else 0 for axis in range(x.ndim)]
             return hlo.dynamic_slice(whole, starts, hlo.resized(x.shape, part, length))
         if part is None or whole.splat == 0:
             return whole
@@ -130,8 +132,17 @@ def _in_blocks(
     (count, rest), is_long = divmod(units, size), any(map(may_be_long, stage.ops))
     depth = count // lanes
 
+    def results_of(size: int, start: Value) -> list[Value]:
+        def run(start: Value) -> list[Value]:
+            return _Block(split, entries, units, size, start).run(stage)
+
+        if count < _FEWEST_TO_SKIP or size == rest or not any(map(is_huge_product, stage.ops)):
+            return run(start)
+        closure = hlo.build(run, [start.type], closure=True)
+        return inline_skipping(closure.body, [start, *closure.captures])
+
     def step(lane: Value, start: Value, size: int, olds: Sequence[Value]) -> list[Value]:
-        found, new = _Block(split, entries, units, size, start).run(stage), []
+        found, new = results_of(size, start), []
         for old, y, part in zip(olds, found, parts, strict=True):
             starts: list[Value | int] = [0] * old.ndim
             if isinstance(part, int):
@@ -152,7 +163,8 @@ def _in_blocks(
     zero, pairs = hlo.constant(0, hlo.INDEX), zip(stage.exits, parts, strict=True)
     blanks = [i for i, part in enumerate(parts, 1) if depth == 1 or not isinstance(part, str)]
     results = [_blank(y, part, lanes) for y, part in pairs]
-    results = _repeat(lanes, run_lane, results, {BLOCKS: is_long, LANES: (0, *blanks)})
+    attrs: dict[str, object] = {BLOCKS: is_long, LANES: (0, *blanks)}
+    results = _repeat(lanes, run_lane, results, attrs) if lanes > 1 else run_lane(zero, results)
     if rest:
         results = step(zero, zero + (units - rest), rest, results)
     return [*map(_joined, results, parts)]

@@ -36,7 +36,9 @@ class Graph:
         self.ops[block] = live_ops(block)
         for op in self.ops[block]:
             if not is_entered(op):
-                self.links[op] = links(op)
+                # As a result of a stage, an array that is written in place would be copied whole.
+                is_write = block is self.block and op.kind == "dynamic_update_slice"
+                self.links[op] = [] if is_write else links(op)
                 for i, x in enumerate(op.operands):
                     self.readers[x].append((op, i))
                 continue
@@ -86,11 +88,11 @@ class Split:
             if (x, axis) in seen or self.parts.get(x, axis) != axis:
                 return
             seen.add((x, axis))
-            found = [(x.op, link) for link in graph.links.get(x.op, ()) if link.result == axis]  # type: ignore[arg-type]
+            makers = [x.op] if x.op in graph.links else []
+            found = [(op, link) for op in makers for link in graph.links[op] if link.result == axis]
             for op, i in graph.readers[x]:
                 found += [(op, link) for link in graph.links[op] if link.operands[i] == axis]
             for op, link in found:
-                assert op is not None
                 # Queries and keys both come from the tokens. The scores are cut into rows.
                 waits = x.op is not op and is_outer_product(op) and isinstance(link.result, int)
                 rank = int(link.result) if waits else -x.nbytes

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from zymase import hlo
 from zymase.backends.cpu.blocking.links import Part
-from zymase.backends.cpu.blocking.splits import Need, Split
+from zymase.backends.cpu.blocking.splits import Need, Split, is_outer_product
 from zymase.backends.cpu.costs import COSTLY, FREE
 from zymase.hlo import Op, Value
 
@@ -20,6 +20,10 @@ LIGHT = {*hlo.ELEMENTWISE, *_MOVES}
 _MOST_CHEAP_OPS, _MOST_OPS = 8, 64
 _HUGE, _GROWTH = 4 << 20, 4
 """An array of so many bytes, and so many times those that it is made from, is never stored."""
+
+
+def is_huge_product(op: Op) -> bool:
+    return is_outer_product(op) and op.result.nbytes >= _HUGE
 
 
 class Stage(NamedTuple):
@@ -34,7 +38,7 @@ class Stages:
     def __init__(self, split: Split) -> None:
         self._split, self._ops = split, split.graph.ops[split.graph.block]
         self._cheap: dict[Value, tuple[frozenset[Op], frozenset[Value]]] = {}
-        """For a value that is computed wherever it is needed: the ops for it, and what they read."""
+        """For a value that is computed wherever it is needed: its ops, and what they read."""
         self._turns = self._earliest_turns()
         self._homes: dict[Value, Stage] = {}
         wanted = [*split.graph.block.results]

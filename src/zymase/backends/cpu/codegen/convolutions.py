@@ -43,7 +43,7 @@ def convolution(scope: Scope, op: Op, images: Tensor, kernel: Tensor) -> Tensor:
 
 
 def _is_better_spread(scope: Scope, op: Op, images: Shape, kernel: Shape) -> bool:
-    """So it is when the outputs are too few to fill a vector, as in the gradient of a first layer."""
+    """So it is when the outputs are too few to fill a vector, as for a first layer's input."""
     attrs, (*taps, inputs, outputs) = op.attrs, kernel
     steps = (*attrs["window_strides"], attrs["feature_group_count"], attrs["batch_group_count"])
     if max(steps) > 1 or not 1 < math.prod(taps) <= _MOST_SPREAD_TAPS:

@@ -83,7 +83,7 @@ def vectorised(
         else:
             if x.kind == "load":
                 total += _access(x.args[0], along, lanes)
-            elif along in x.axes and _is_lane_by_lane(x):
+            elif along in x.axes and is_lane_by_lane(x):
                 total += cycles_of(x) + 2 * _ONE_BY_ONE
             else:
                 total += cycles_of(x) / lanes
@@ -92,7 +92,7 @@ def vectorised(
     return total
 
 
-def _is_lane_by_lane(x: Node) -> bool:
+def is_lane_by_lane(x: Node) -> bool:
     is_division = x.kind in ("divide", "remainder") and x.dtype.kind != "f"
     return is_division or (x.kind in FROM_LIBM and x.kind not in EXPANDED)
 

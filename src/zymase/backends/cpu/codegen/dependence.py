@@ -109,4 +109,4 @@ def _is_split(indices: Sequence[Node], counter: Node, changing: set[Node]) -> bo
     if len(forms) > 1 or not (step := abs(next(iter(forms))[0])):
         return False
     divisor = math.gcd(*steps, *(n - constants[0] for n in constants))
-    return max(spans) - min(spans) < step or step * (counter.high - counter.low) < divisor
+    return bool(max(spans) - min(spans) < step or step * (counter.high - counter.low) < divisor)

@@ -32,7 +32,7 @@ from zymase.backends.cpu.codegen.statements import (
     Store,
 )
 from zymase.backends.cpu.codegen.tensors import Tensor, axes_of, flat
-from zymase.backends.cpu.costs import LANES, may_be_long
+from zymase.backends.cpu.costs import BLOCKS, LANES, may_be_long
 from zymase.hlo import BOOL, INDEX, Op, Value
 from zymase.hlo.abi import Processor
 from zymase.hlo.composites.cumulative import CUMULATIVE
@@ -232,7 +232,9 @@ class _Lowering:
         inside = dict(homes)
         for i in sorted(analysis.strides.keys() & homes, key=lambda i: (i != main, i)):
             # A step never has the last value.
-            inside[i] = position = step.register(body.args[i].dtype, analysis.range_inside(i))
+            inside[i] = position = step.register(
+                body.args[i].dtype, analysis.range_inside(i), BLOCKS in op.attrs
+            )
             step.add(Assign([position], [_held_in(homes[i], body.args[i]).node]))
         with _below_its_end(head, goes_on.node, step):
             results = self.block(step, body, state(inside) + captured[1])

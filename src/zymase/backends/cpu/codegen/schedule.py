@@ -81,7 +81,7 @@ def scheduled(nest: Nest, processor: Processor) -> Schedule:
         if x in free and all(nodes.stride(s.place, x) and _is_even(s.only_if, x) for s in stores)
     ]
     lane, cycles = costs.best_axis(roots, places, usable, processor.vector_bytes)
-    last, transposed = [lane] if lane else [], []
+    last, transposed = [lane] if lane else [], list[Node]()
     if not nest.serial and (found := _crossing(stores, usable)):
         stand_ins = {x: nodes.load(x.data, found[0][1]) for x in found[1]}
         own = costs.vectorised(

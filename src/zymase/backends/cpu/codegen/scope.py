@@ -71,8 +71,10 @@ class Scope:
             next(self._numbers), contents.size, contents.dtype, np.ascontiguousarray(contents)
         )
 
-    def register(self, dtype: DType, bounds: tuple[int, int] | None = None) -> Node:
-        self._registers.add(new := nodes.register(dtype, bounds))
+    def register(
+        self, dtype: DType, bounds: tuple[int, int] | None = None, is_block: bool = False
+    ) -> Node:
+        self._registers.add(new := nodes.register(dtype, bounds, is_block))
         return new
 
     def scalar(self, x: Node, bounds: tuple[int, int] | None = None) -> Node:
@@ -302,7 +304,7 @@ def _exchanged(x: Tensor, a: Buffer, b: Buffer) -> Tensor:
 
 def has_spans(roots: Sequence[Node]) -> bool:
     """Whether a length that is known at run time lets loops skip much of them."""
-    return any(
-        x.kind == "nonnegative" and any(not y.axes for y in nodes.linear(x.args[0])[0])
-        for x in nodes.walk(roots)
+    terms = (
+        y for x in nodes.walk(roots) if x.kind == "nonnegative" for y in nodes.linear(x.args[0])[0]
     )
+    return any(not y.axes and not (y.kind == "register" and y.data[2]) for y in terms)

@@ -78,7 +78,7 @@ class Loops:
             has_folds = any(x.kind == "fold" for x in nodes.walk(piece.roots))
             vectors = 1 if self._is_brief else 4 if has_folds else 2
             vectors *= is_last and plan.is_vectorised
-            # A load may be out of bounds where a store's condition fails, or a loop inside is empty.
+            # A load may be out of bounds where a store's condition fails, or a loop is empty.
             hoists = is_last and all(x.value is True for x in piece.roots[2::3])
             if hoists and not vectors and len(pieces) == 1 and piece.low.high < piece.high.low:
                 step = self._with_recurrence(axis, piece, step)

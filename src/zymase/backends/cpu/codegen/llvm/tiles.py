@@ -159,23 +159,24 @@ def emit_block(
         share(down, rows // x.tile.rows, plan.blocks[2]),
     )
     with f.loop(first, last, plan.steps) as k, f.loop(*panels) as panel:
-        count = f.integer("smin", f.integer("sub", last, k), plan.steps)
+        length = f.integer("smin", f.integer("sub", last, k), plan.steps)
         start, stride = moved(b, (k, x.b_strides[0]), (panel, x.b_strides[1])), x.b_strides[0]
         if x.copies_b:
             kind = vector_of(element, width)
             copy = f.value(
                 "ptr", f"alloca [{plan.steps * width} x {element}], align 64", at_entry=True
             )
-            with f.loop(0, count) as i:
+            with f.loop(0, length) as i:
                 row = f.value(kind, f"load {kind}, ptr {moved(start, (i, stride))}, align 1")
                 f.do(f"store {kind} {row}, ptr {moved(copy, (i, width))}, align 1")
             start, stride = copy, width
         with f.loop(*tiles) as row:
+            target = moved(c, (row, x.tile.rows * x.c_stride), (panel, width))
             args = [
                 f"ptr {a}",
                 f"ptr {f.offset(a_rows, 'i64', f.integer('mul', row, x.tile.rows))}",
-                f"ptr {f.offset(a_steps, 'i64', k)}, i64 {count}, ptr {start}, i64 {stride}",
-                f"ptr {moved(c, (row, x.tile.rows * x.c_stride), (panel, width))}, i64 {x.c_stride}",
+                f"ptr {f.offset(a_steps, 'i64', k)}, i64 {length}, ptr {start}, i64 {stride}",
+                f"ptr {target}, i64 {x.c_stride}",
                 f"i1 {f.integer('icmp ne', k, first)}",
             ]
             f.do(f"call void {tile}({', '.join(args)})")

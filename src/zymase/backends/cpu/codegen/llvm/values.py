@@ -211,10 +211,10 @@ class Values:
             nodes.stride(index, self.lane) if width and self.lane else 1,
         )
         if step is None or (width and self._mask and step != 1):
-            indices = self.of(index)
+            start, indices = self._addresses[buffer], self.of(index)
             places = f.value(
                 vector_of("ptr", width),
-                f"getelementptr {element}, ptr {self._addresses[buffer]}, <{width} x i64> {indices}",
+                f"getelementptr {element}, ptr {start}, <{width} x i64> {indices}",
             )
             found = self._masked(
                 "gather", f"v{width}p0", (vector_of("ptr", width), places), element
@@ -289,6 +289,13 @@ class Values:
                 self._shuffled(value, element, width, range(width)[::-1]),
                 f.offset(first, element, 1 - width),
             )
+        if self._mask and width:
+            name, mask = (
+                f"llvm.masked.store.{suffix(element, width)}.p0",
+                (vector_of("i1", width), self._mask),
+            )
+            f.call("void", name, (kind, value), ("ptr", first), ("i32", "1"), mask)
+            return None
         if step in (1, -1):
             return f.do(f"store {kind} {value}, ptr {first}, align 1{self._tag(buffer)}")
         for lane in range(width):
@@ -327,6 +334,8 @@ class Values:
 
             def step(roots: Sequence[Node]) -> None:
                 new = self.as_width(roots[0], own or width)
+                if own and self._mask:
+                    new = wide.select(self._mask, new, wide.constant(nothing.data))
                 pair = [new, f.get(into, wide.type)]
                 f.set(into, wide.type, wide.apply(combiner, pair))
 
@@ -380,8 +389,12 @@ class Values:
         )
         with self.scoped(), is_empty:
             self._hoist(roots if hoists else (), along)
-            for width, size in self._stretches(roots, vectors, count):
-                if size is None and width:
+            stretches = self._stretches(roots, vectors, count)
+            if is_masked := count is None and vectors > 0 and self._may_mask(roots, along):
+                stretches[1:] = [(costs.lanes_of(roots, self._vector_bytes), None)]
+            for number, (width, size) in enumerate(stretches):
+                has_mask = is_masked and number == 1
+                if size is None and width and not has_mask:
                     end = f.integer(
                         "add", first, f.integer("and", f.integer("sub", last, first), -width)
                     )
@@ -397,8 +410,24 @@ class Values:
                 with is_needed, run(width) as step, self.scoped(), steps as self.known[along]:
                     if width:
                         self.lane, self.width = along, width
+                    if has_mask:
+                        self._mask = self._first_lanes(f.integer("sub", last, self.known[along]))
                     step(roots)
                 first = end
+
+    def _may_mask(self, roots: Sequence[Node], along: Node) -> bool:
+        """Whether the last positions can be one vector. Only AVX-512 does that for nothing."""
+        varying = [x for x in nodes.walk(roots) if along in x.axes]
+        is_dense = all(nodes.stride(x.args[0], along) == 1 for x in varying if x.kind == "load")
+        is_dense &= len(roots) == 1 or all(nodes.stride(x, along) == 1 for x in roots[::3])
+        return (
+            self._vector_bytes == 64 and is_dense and not any(map(costs.is_lane_by_lane, varying))
+        )
+
+    def _first_lanes(self, count: str) -> str:
+        limit = self.f.value("i8", f"trunc i64 {self.f.integer('smin', count, self.width)} to i8")
+        lanes, limits = numbers_of(range(self.width), "i8"), self._splat(limit, "i8", self.width)
+        return self.f.value(vector_of("i1", self.width), f"icmp ult {lanes}, {limits}")
 
     def _stretches(
         self, roots: Sequence[Node], vectors: int, count: int | None

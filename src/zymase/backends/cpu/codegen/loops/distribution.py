@@ -188,7 +188,7 @@ class _Parts:
         ]
 
     def _needed_after(self, middle: Block, roots: Block, carried: list[Node]) -> Block:
-        """What the last loop computes itself: all that it needs, but for the slow part of `middle`."""
+        """What the last loop computes itself: all that it needs, but for the work of `middle`."""
         kept = {x for x in middle if x not in self._pure or _is_slow(x) or not self._is_near(x)}
         needed = dict.fromkeys(roots)
         pending = [y for x in roots for y in self._reads[x]]
