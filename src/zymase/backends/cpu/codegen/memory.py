@@ -25,6 +25,8 @@ class Layout(NamedTuple):
     that it may be swapped with."""
     copies: list[tuple[Buffer, int]]
     """In this order, the results that may not be in their slot when the kernel ends."""
+    shelters: dict[Buffer, int]
+    """For those that may then be in each other's slot, an offset at which to wait."""
 
 
 def spacing(buffer: Buffer) -> int:
@@ -69,7 +71,14 @@ def plan(lowered: Lowered, parallel: set[Loop], threads: int) -> Layout:
     for loop, buffers in private.items():
         for buffer in buffers & sizes.keys():
             sizes[buffer], spans[buffer] = sizes[buffer] * threads, loops[loop]
-    offsets = _packed(sizes, spans)
+    waiting = {
+        b: Buffer(b.number, b.size, b.dtype)
+        for b, _ in copies
+        if b.slot is not None and sum(x.slot is not None for x in groups[b]) > 1
+    }
+    sizes |= {x: spacing(x) for x in waiting.values()}
+    offsets = _packed(sizes, spans | dict.fromkeys(waiting.values(), (2**62, 2**62)))
+    shelters = {b: offsets[x] for b, x in waiting.items()}
     scratch = max((offsets[b] + size for b, size in sizes.items()), default=0)
     swapped = {b for b, group in groups.items() if len(group) > 1}
     inner = {y for x in loops for y in everything_in([*x.head, *x.body])}
@@ -80,7 +89,7 @@ def plan(lowered: Lowered, parallel: set[Loop], threads: int) -> Layout:
         for loop, (start, end) in loops.items()
         if loop not in inner
     }
-    return Layout(offsets, scratch, {*tiny}, private, swapped, apart, copies)
+    return Layout(offsets, scratch, {*tiny}, private, swapped, apart, copies, shelters)
 
 
 def _measure(

@@ -85,9 +85,13 @@ class Writer:
                 self._place(buffer)
         with self._timed([]):
             self._block(self._lowered.statements)
-        for buffer, slot in self.layout.copies:
+        sheltered = [pair for pair in self.layout.copies if pair[0] in self.layout.shelters]
+        for number, (buffer, slot) in enumerate([*sheltered, *self.layout.copies]):
             source, target = self._address(buffer), f.get(f.offset(self._table, "ptr", slot), "ptr")
             with f.only_if(f.value("i1", f"icmp ne ptr {source}, {target}")):
+                if number < len(sheltered):
+                    target = f.offset(self._scratch, "i8", self.layout.shelters[buffer])
+                    f.set(self._addresses[buffer], "ptr", target)
                 sizes = ("i64", str(buffer.nbytes)), ("i1", "false")
                 f.call("void", "llvm.memcpy.p0.p0.i64", ("ptr", target), ("ptr", source), *sizes)
         f.do("ret void")
