@@ -242,6 +242,7 @@ class _Lowering:
                 scope.add(start)
         scope.add(loop)
         scope.own(buffers)
+        scope.adopt(starts)
         return carries
 
 

@@ -75,6 +75,10 @@ class Scope:
         self._registers.add(new := nodes.register(dtype, bounds))
         return new
 
+    def adopt(self, registers: Iterable[Node]) -> None:
+        """Those in which a loop of this scope leaves its results."""
+        self._registers.update(registers)
+
     def scalar(self, x: Node, bounds: tuple[int, int] | None = None) -> Node:
         """`x`, evaluated now. A sum of registers stays a sum, for the sake of what it indexes."""
         parts = x.args if x.kind == "affine" else (x,)
