@@ -344,7 +344,7 @@ def _array_op(scope: Scope, op: Op) -> Tensor:
             return _concatenated(scope, xs, op.attrs["dimension"], shape)
         case "reduce":
             found = reductions.reduced(scope, combiner, x, op.attrs["dimensions"])
-            return _started(combiner, rest[0].node, found) if x.size > found.size else found
+            return _started(combiner, rest[0].node, found) if op.attrs["dimensions"] else found
         case "reduce_window":
             return _started(
                 combiner, rest[0].node, reductions.in_windows(scope, combiner, op, x, rest[0].node)
@@ -385,6 +385,10 @@ def _prepare(scope: Scope, op: Op, value: Value) -> None:
     """Compute now what the op would otherwise compute again and again."""
     node = scope.live[value].node
     if value.size == 1 or node.kind == "load" and not node.args[0].buffers:  # noqa: RUF021
+        return
+    is_index = op.kind == "gather" and value is op.operands[1]
+    if is_index and any(x.kind == "fold" for x in nodes.walk([node])):
+        scope.materialised(value)  # It may end up inside a fold that has the same axis.
         return
     reads = float(op.result.size)
     if op.kind == "dot_general":
