@@ -82,7 +82,7 @@ def scheduled(nest: Nest, processor: Processor) -> Schedule:
     ]
     lane, cycles = costs.best_axis(roots, places, usable, processor.vector_bytes)
     last, transposed = [lane] if lane else [], []
-    if not nest.serial and (found := _crossing(stores, usable)):
+    if stores and not nest.serial and (found := _crossing(stores, usable)):
         stand_ins = {x: nodes.load(x.data, found[0][1]) for x in found[1]}
         own = costs.vectorised(
             nodes.substitute(roots, stand_ins), places, found[0][1], processor.vector_bytes
