@@ -10,9 +10,10 @@ from zymase.backends.cpu.codegen.maths import FROM_LIBM
 from zymase.backends.cpu.codegen.nodes import Node
 from zymase.hlo import BOOL, DType
 
-# Only a sum with a term of a matrix product may be fused, since both must allow it.
+# Only a sum with a term of a matrix product may be fused. On aarch64 the sum's flag alone allows it.
 _ON_FLOATS = {
-    "add": "fadd contract",
+    "add": "fadd",
+    "add_product": "fadd contract",
     "subtract": "fsub",
     "multiply": "fmul",
     "product": "fmul contract",
@@ -24,6 +25,16 @@ _ON_INTEGERS |= {name: name for name in ("and", "or", "xor", "shl", "lshr")}
 _INTRINSICS = {"abs": "fabs", "round_nearest_afz": "round", "round_nearest_even": "roundeven"}
 _INTRINSICS |= {name: name for name in ("ceil", "copysign", "floor", "fmuladd", "sqrt")}
 _SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arithmetic": "ashr"}
+
+
+def fused(kind: str, terms: Sequence[Node]) -> str:
+    """The kind of instruction for an op on these terms."""
+    if kind != "add" or terms[0].dtype.kind != "f":
+        return kind
+    sides = [*terms]
+    for x in sides:  # It grows meanwhile.
+        sides += x.args[1:] if x.kind == "guard" else ()
+    return "add_product" if any(x.kind == "product" for x in sides) else kind
 
 
 class Instructions:

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
 from zymase.backends.cpu.codegen import costs, maths, nodes
-from zymase.backends.cpu.codegen.llvm.instructions import Instructions
+from zymase.backends.cpu.codegen.llvm.instructions import Instructions, fused
 from zymase.backends.cpu.codegen.llvm.text import (
     UNLIKELY,
     Function,
@@ -150,7 +150,7 @@ class Values:
                 # As a branch, which keeps the clamp off the path that decides an address.
                 is_outside = self.f.integer("icmp ugt", args[0], x.data[1])
                 return ops.select(is_outside, clamped, args[0], UNLIKELY)
-        return ops.apply(x.kind, args, x)
+        return ops.apply(fused(x.kind, x.args), args, x)
 
     def _expanded(self, x: Node, arithmetic: Node, is_hard: Node | None, width: int) -> str:
         usual, ops = self.as_width(arithmetic, width), self._ops(x.dtype, width)
@@ -326,7 +326,7 @@ class Values:
             def step(roots: Sequence[Node]) -> None:
                 new = self.as_width(roots[0], own or width)
                 pair = [new, f.get(into, wide.type)]
-                f.set(into, wide.type, wide.apply(combiner, pair))
+                f.set(into, wide.type, wide.apply(fused(combiner, roots), pair))
 
             yield step
             if own:
