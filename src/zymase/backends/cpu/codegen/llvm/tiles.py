@@ -97,6 +97,7 @@ def blocking(x: Product, processor: Processor) -> Blocking:
     # A block of `c` is read again for each stretch of the sum, so it should stay in the cache too.
     while (
         own > steps
+        and across < panels
         and -(-tiles // down) * x.tile.rows * -(-panels // across) * width > 2 * _BLOCK_BYTES
     ):
         across += 1
