@@ -20,7 +20,12 @@ from zymase.passes.simplify import simplify
 DTYPES = [*map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split())]  # noqa: SIM905
 FLOATS = DTYPES[9:11]
 _LENGTHS = [1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 7, 8, 9, 12, 13, 16, 17, 31, 33, 67, 130, 1031]
-_MOST_ELEMENTS = 5000
+_LARGE_LENGTHS = [3, 17, 64, 65, 100, 129, 257, 300, 521, 2053]
+_OPS = """
+    arithmetic arithmetic arithmetic move move write write reduce reduce dot dot unary function
+    convert select pad concatenate read gather scatter running pool convolution check
+"""
+_CONTROL_FLOW = ["loop", "loop", "sweep", "branch"]
 _FUNCTIONS = """
     cbrt ceil cosine exponential exponential_minus_one floor log log_plus_one logistic rsqrt sine
     round_nearest_afz round_nearest_even sqrt tan tanh chlo.acos chlo.acosh chlo.asin chlo.asinh
@@ -39,11 +44,19 @@ def _frozen(x):
     return hlo.stop_gradient(x) if hlo.is_inexact(x.dtype) else x
 
 
+class Style(NamedTuple):
+    """Few lengths and few kinds of op make it likely that a program's parts interact."""
+
+    lengths: list
+    most_elements: int
+    ops: list
+
+
 class Writer:
     """Emits ops on the values so far, most often on the latest."""
 
-    def __init__(self, draws, lengths, values, indices, uses_xla, depth=0):
-        self.draws, self.lengths, self.uses_xla, self.depth = draws, lengths, uses_xla, depth
+    def __init__(self, draws, style, values, indices, depth=0):
+        self.draws, self.style, self.depth = draws, style, depth
         self.values, self.indices = [*values], [*indices]
 
     def pick(self, *options):
@@ -62,7 +75,7 @@ class Writer:
         return self.draws.sample(range(count), count)
 
     def length(self, others=1):
-        return min(self.pick(*self.lengths), max(_MOST_ELEMENTS // others, 1))
+        return min(self.pick(*self.style.lengths), max(self.style.most_elements // others, 1))
 
     def value(self):
         return self.values[-1] if self.chance(0.4) else self.pick(*self.values)
@@ -382,7 +395,7 @@ class Writer:
 
     def inner(self, values=(), indices=()):
         own = [*self.values[-4:], *values], [*self.indices, *indices]
-        return Writer(self.draws, self.lengths, *own, self.uses_xla, self.depth + 1)
+        return Writer(self.draws, self.style, *own, self.depth + 1)
 
     def changed(self, olds):
         """New values for the carries of a loop, or the results of a branch."""
@@ -394,9 +407,9 @@ class Writer:
                     y = self.write(x)
                 case 3 if x.ndim:
                     y = self.scatter(x)
-                case 4:
-                    y = self.pick(*(other for other in olds if other.type == x.type))
-                case 5 | 6:
+                case 4 | 5:
+                    y = self.pick(*([z for z in olds if z.type == x.type and z is not x] or [x]))
+                case 6:
                     y = self.like(x.shape, x.dtype)
                 case 7:
                     y = self.select(x)
@@ -426,6 +439,7 @@ class Writer:
             lambda i, *_: i < count if stride > 0 else i > 0, body, [start, *self.carries()]
         )
         self.indices += [hlo.convert(counter, INDEX)] * self.chance(0.3)
+        self.indices += [x for x in found if x.type == hlo.TensorType((), INDEX)]
         self.values += found[1:]
         return found[0]
 
@@ -456,15 +470,10 @@ class Writer:
         return found[0]
 
     def extend(self, count):
-        ops = [self.arithmetic] * 3 + [self.move, self.write, self.reduce, self.dot] * 2
-        ops += [self.unary, self.function, self.convert, self.select, self.pad, self.concatenate]
-        ops += [self.read, self.gather, self.scatter, self.running, self.pool]
-        ops += [self.convolution, self.check] * self.chance(0.5)
-        ops += [self.loop, self.loop, self.sweep, self.branch] * (self.depth < 2)
-        ops += [self.for_xla] * (4 * self.uses_xla)
+        names = [x for x in self.style.ops if self.depth < 2 or x not in _CONTROL_FLOW]
         for _ in range(count):
-            y = self.pick(*ops)()
-            self.values += [y] * (y.size <= 2 * _MOST_ELEMENTS and y.ndim < 6)
+            y = getattr(self, self.pick(*names))()
+            self.values += [y] * (y.size <= 2 * self.style.most_elements and y.ndim < 6)
 
 
 def _contents(numbers, shape, dtype):
@@ -486,11 +495,14 @@ class Case(NamedTuple):
 
 def _draw(draws, uses_xla, most_ops):
     numbers = np.random.default_rng(draws.getrandbits(32))
-    lengths = draws.choices(_LENGTHS, k=3)
+    is_large = draws.random() < 0.03
+    lengths = draws.choices(_LARGE_LENGTHS if is_large else _LENGTHS, k=3)
+    ops = draws.sample([*_OPS.split(), *_CONTROL_FLOW], draws.choice([4, 8, 28]))
+    style = Style(lengths, 200_000 if is_large else 5000, [*ops, "move", *["for_xla"] * uses_xla * 2])
     usual, arrays = draws.choice([*DTYPES, *FLOATS * 6]), []
     for _ in range(draws.randint(1, 3)):
         shape = draws.choices(lengths, k=draws.choice([1, 1, 2, 2, 2, 3]))
-        while math.prod(shape) > _MOST_ELEMENTS:
+        while math.prod(shape) > style.most_elements:
             shape.pop()
         shape = arrays[0].shape if arrays and draws.random() < 0.3 else shape
         arrays.append(_contents(numbers, shape, draws.choice([usual] * 40 + DTYPES)))
@@ -498,9 +510,10 @@ def _draw(draws, uses_xla, most_ops):
     arrays += [np.array(draws.choice(options), INDEX) for options in (wild, range(5))]
 
     def values(*args):
-        writer = Writer(draws, lengths, args[:-2], args[-2:], uses_xla)
+        writer = Writer(draws, style, args[:-2], args[-2:])
         writer.extend(draws.randint(1, most_ops))
-        return [*dict.fromkeys([writer.values[-1], *draws.choices(writer.values[1:] or args, k=2)])]
+        new = writer.values[len(args) - 2 :] or args
+        return [*dict.fromkeys([new[-1], *draws.sample(new, min(len(new), 2))])]
 
     def with_gradient(*args):
         seeds = [
