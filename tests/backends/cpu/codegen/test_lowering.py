@@ -89,3 +89,12 @@ def test_a_write_may_change_nothing():
         return hlo.dynamic_update_slice(x, hlo.slice_axis(x, 0, 1, 6), [1, 0])
 
     assert_as_evaluated(in_place, whole_numbers(20, 5), donates=True)
+
+
+def test_an_exponent_may_come_from_an_earlier_kernel():
+    def body(x):
+        three, attrs = hlo.constant(3), {"broadcast_dimensions": ()}
+        n = hlo.emit("broadcast_in_dim", [three], [x.type], attrs).result
+        return hlo.power(hlo.sort([x + n], 0, lambda a, b: a < b)[0], n)
+
+    assert_as_evaluated(body, whole_numbers(37).astype(int))

@@ -188,6 +188,12 @@ def elementwise(op: Op, args: Sequence[Node]) -> Node:
             return 1 / (1 + nodes.apply("exponential", -x))
         case "power" if args[1].value is not None and (found := _power(x, args[1].value)):
             return found
+        case "power" if dtype.kind != "f":  # Its constant exponent was made outside this kernel.
+            found = const(1, dtype)
+            for bit in range(8 * dtype.itemsize):
+                is_set = nodes.compare("NE", args[1] & (1 << bit), 0)
+                found, x = nodes.select(is_set, found * x, found), x * x
+            return found
     return nodes.apply(kind, *args)
 
 
