@@ -27,7 +27,7 @@ def settings_of(seed):
     draws = random.Random(f"settings {seed // TOGETHER}")
     names = [name for name in processors.LOW_THRESHOLDS if draws.random() < 0.4]
     cores = draws.choice([2, 3, 8] if "threads" in names else [1, 1, 2])
-    return Settings(cores, names, *(draws.random() < p for p in (0.04, 0.97, 0.6)))
+    return Settings(cores, names, *(draws.random() < p for p in (0.03, 0.98, 0.6)))
 
 
 def joined(cases):

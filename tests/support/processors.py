@@ -7,7 +7,7 @@ from unittest import mock
 import jax
 import pytest
 
-from zymase.backends.cpu.blocking import choice, stages
+from zymase.backends.cpu.blocking import choice, emission, stages
 from zymase.backends.cpu.codegen import lowering, memory, products, reductions, schedule, scope
 from zymase.backends.cpu.codegen.llvm import kernel, nests, tiles
 from zymase.runtime import native
@@ -61,6 +61,7 @@ LOW_THRESHOLDS = {
     "blocks": [
         (choice, {"_CACHE": 16, "_WORTH_IT": -1e9, "_MOST_PARTIAL_BYTES": 256}),
         (stages, {"_HUGE": 512}),
+        (emission, {"_MOST_ROUNDS": 2}),  # Each round may double the code.
     ],
     "reductions": [(reductions, {"_BLOCK_BYTES": 32, "_ROWS_AT_ONCE": 2})],
     "tiles": [

@@ -245,7 +245,9 @@ def _one(op, xs):
     if kind == CUMULATIVE:
         axis, combiner = op.params["axis"], op.params["combiner"]
         flips, run = [axis] * op.params["reverse"], ELEMENTWISE[combiner].accumulate
-        return _combined(lambda z: np.flip(run(np.flip(z, flips), axis, z.dtype), flips), combiner, x)
+        return _combined(
+            lambda z: np.flip(run(np.flip(z, flips), axis, z.dtype), flips), combiner, x
+        )
     return ELEMENTWISE[kind](*xs)
 
 

@@ -118,7 +118,9 @@ class Writer:
             return self.cast(self.pick(*same), dtype)
         if self.chance(0.1):
             numbers = np.random.default_rng(self.number(0, 99))
-            return hlo.constant(_contents(numbers, self.pick(shape, ()), dtype) + np.zeros(shape, dtype))
+            return hlo.constant(
+                _contents(numbers, self.pick(shape, ()), dtype) + np.zeros(shape, dtype)
+            )
         x = self.value()
         if x.ndim > len(shape):
             sizes = [1] * (x.ndim - len(shape)) + [*x.shape[x.ndim - len(shape) :]]
@@ -421,7 +423,13 @@ class Writer:
 
     def carries(self):
         first = self.value()
-        others = [self.value, lambda: self.like(*first.type[:2]), lambda: self.like((), first.dtype)]
+        if self.chance(0.2):  # These may trade places.
+            return [x for x in self.values if x.type == first.type][-3:]
+        others = [
+            self.value,
+            lambda: self.like(*first.type[:2]),
+            lambda: self.like((), first.dtype),
+        ]
         return [first, *(self.pick(*others)() for _ in range(self.pick(0, 0, 1, 1, 2)))]
 
     def count(self):
@@ -495,10 +503,12 @@ class Case(NamedTuple):
 
 def _draw(draws, uses_xla, most_ops):
     numbers = np.random.default_rng(draws.getrandbits(32))
-    is_large = draws.random() < 0.03
+    is_large = draws.random() < 0.02
     lengths = draws.choices(_LARGE_LENGTHS if is_large else _LENGTHS, k=3)
     ops = draws.sample([*_OPS.split(), *_CONTROL_FLOW], draws.choice([4, 8, 28]))
-    style = Style(lengths, 200_000 if is_large else 5000, [*ops, "move", *["for_xla"] * uses_xla * 2])
+    style = Style(
+        lengths, 200_000 if is_large else 5000, [*ops, "move", *["for_xla"] * uses_xla * 2]
+    )
     usual, arrays = draws.choice([*DTYPES, *FLOATS * 6]), []
     for _ in range(draws.randint(1, 3)):
         shape = draws.choices(lengths, k=draws.choice([1, 1, 2, 2, 2, 3]))
@@ -513,7 +523,7 @@ def _draw(draws, uses_xla, most_ops):
         writer = Writer(draws, style, args[:-2], args[-2:])
         writer.extend(draws.randint(1, most_ops))
         new = writer.values[len(args) - 2 :] or args
-        return [*dict.fromkeys([new[-1], *draws.sample(new, min(len(new), 2))])]
+        return [*dict.fromkeys([*new[-draws.choice([1, 3]) :], draws.choice(new)])]
 
     def with_gradient(*args):
         seeds = [

@@ -4,9 +4,9 @@ import mpmath
 import numpy as np
 import pytest
 from scipy import special
+from support import processors
 
 import zymase as zy
-from support import processors
 
 pytestmark = processors.MARKS
 FUNCTIONS = {

@@ -6,9 +6,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from support import processors
 
 import zymase as zy
-from support import processors
 from zymase import nn
 from zymase.backends.cpu.blocking import choice, emission, stages
 from zymase.backends.cpu.codegen import unit

@@ -8,12 +8,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
-
-import zymase as zy
 from support import kernel_campaign, processors
 from support.guard_pages import guard_pages
 from support.ir.modules import build
 from support.programs.kernels import Case
+
+import zymase as zy
 from zymase import hlo
 from zymase.backends.cpu.codegen import tensors
 
@@ -60,7 +60,11 @@ def without_a_clamp():
 def in_a_child(code):
     code = f"import runpy; globals().update(runpy.run_path({__file__!r})); {code}"
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-c", f"import resource as r; r.setrlimit(r.RLIMIT_CORE, (0, 0)); {code}"]
+    command = [
+        sys.executable,
+        "-c",
+        f"import resource as r; r.setrlimit(r.RLIMIT_CORE, (0, 0)); {code}",
+    ]
     return subprocess.run(command, env=env, capture_output=True, text=True, timeout=200)
 
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-
-import zymase as zy
 from support import kernel_campaign, processors
 from support.ir import reference
 from support.ir.modules import build
 from support.programs.kernels import Case
+
+import zymase as zy
 from zymase import hlo
 
 pytestmark = processors.MARKS
@@ -19,7 +19,9 @@ def whole_numbers(*shape, seed=0):
 
 def assert_as_in_numpy(function, *args):
     own = [x.copy() for x in args]
-    np.testing.assert_equal(zy.compile(function)(*own), function(*(others := [x.copy() for x in args])))
+    np.testing.assert_equal(
+        zy.compile(function)(*own), function(*(others := [x.copy() for x in args]))
+    )
     np.testing.assert_equal(own, others)
 
 

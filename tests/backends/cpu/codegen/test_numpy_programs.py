@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from support import processors
 
 import zymase as zy
-from support import processors
 
 pytestmark = processors.MARKS
 

@@ -7,10 +7,10 @@ import jaxlib
 import numpy as np
 import pytest
 from llvmlite import binding as llvm
-
 from support import kernel_campaign, processors
 from support.ir.modules import build
 from support.programs.kernels import draw_case
+
 from zymase import backends, hlo
 from zymase.hlo.abi import Processor
 from zymase.runtime.executable import JAXLIB_VERSION

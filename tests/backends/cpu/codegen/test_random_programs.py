@@ -4,9 +4,9 @@ from collections import Counter
 from unittest import mock
 
 import pytest
-
 from support import kernel_campaign, processors
 from support.programs.kernels import DTYPES, draw_case
+
 from zymase import hlo
 from zymase.backends.cpu.blocking import emission
 from zymase.backends.cpu.codegen import is_supported, reductions, regions, scope
@@ -57,7 +57,9 @@ def test_longer_programs_agree_with_numpy():
 def test_xla_alone_gives_the_same_results():
     with processors.xla_alone():
         cases = [draw_case(seed) for seed in range(12)]
-        kernel_campaign.check(kernel_campaign.joined([x for x in cases if type(x.expected) is list]))
+        kernel_campaign.check(
+            kernel_campaign.joined([x for x in cases if type(x.expected) is list])
+        )
 
 
 @pytest.mark.slow

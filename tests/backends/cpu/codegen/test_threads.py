@@ -7,9 +7,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from support import processors
 
 import zymase as zy
-from support import processors
 from zymase.backends.cpu.codegen.llvm.kernel import Writer
 
 pytestmark = processors.MARKS
@@ -54,7 +54,9 @@ def test_a_fork_never_hangs_or_gives_a_wrong_result():
                 os._exit(0)
             assert os.wait()[1] == 0 and (f(x) == 999).all()
     """
-    child = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=200)
+    child = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, timeout=200
+    )
     assert child.returncode == 0, child.stderr
     assert child.stdout.split() in (["{999.0}", "{999.0}"], ["{999.0}", "refused"])
 
@@ -83,7 +85,9 @@ def test_a_parallel_loop_reports_the_error_that_python_meets_first(cores):
         for i in range(len(out)):
             out[i] = np.sin(x[k[i]] + i)
 
-    shared = mock.patch.object(Writer, "_shared_loop", autospec=True, side_effect=Writer._shared_loop)
+    shared = mock.patch.object(
+        Writer, "_shared_loop", autospec=True, side_effect=Writer._shared_loop
+    )
     out, x, compiled = np.zeros((997, 99)), np.ones((5, 99)), zy.compile(f)
     with processors.generating(cores=cores), shared as spy:
         for first in 0, 331, 498, 996:
