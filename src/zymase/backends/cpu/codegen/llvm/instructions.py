@@ -10,7 +10,7 @@ from zymase.backends.cpu.codegen.maths import FROM_LIBM
 from zymase.backends.cpu.codegen.nodes import Node
 from zymase.hlo import BOOL, DType
 
-# Only a sum with a term of a matrix product may be fused. On aarch64 the sum's flag alone allows it.
+# Only a sum with a term of a matrix product may be fused. On aarch64 the sum's flag is enough.
 _ON_FLOATS = {
     "add": "fadd",
     "add_product": "fadd contract",
