@@ -90,6 +90,8 @@ class _Block:
         if x in self._own and self._split.parts.get(x) == part:
             return self._own[x]
         whole = self._entries[x] if x in self._entries else self._own[x]
+        if whole.splat is not None:  # A closure would see only an argument.
+            whole = hlo.full(whole.shape, whole.splat, whole.dtype)
         if isinstance(part, int):
             length, start = self._span(x.shape[part])
             starts = [start() if axis == part else 0 for axis in range(x.ndim)]

@@ -6,6 +6,8 @@ import bisect
 import itertools
 from typing import NamedTuple
 
+import numpy as np
+
 from zymase.backends.cpu.codegen.statements import Block, Buffer, Loop, Lowered, Swap, everything_in
 from zymase.hlo.abi import ALIGNMENT
 
@@ -19,6 +21,8 @@ class Layout(NamedTuple):
     on_stack: set[Buffer]
     private: dict[Loop, set[Buffer]]
     """For a loop that threads share, the buffers of which each has its own."""
+    strides: dict[Buffer, int]
+    """From one thread's copy of such a buffer to the next."""
     swapped: set[Buffer]
     apart: dict[Loop, dict[Buffer, Buffer]]
     """The buffers that have memory of their own throughout a loop, each with the first of those
@@ -29,7 +33,7 @@ class Layout(NamedTuple):
     """For those that may then be in each other's slot, an offset at which to wait."""
 
 
-def spacing(buffer: Buffer) -> int:
+def _spacing(buffer: Buffer) -> int:
     return -(-buffer.nbytes // ALIGNMENT) * ALIGNMENT
 
 
@@ -67,29 +71,38 @@ def plan(lowered: Lowered, parallel: set[Loop], threads: int) -> Layout:
     }
     own = [b for b in groups if b.slot is None and b.contents is None]
     tiny = [b for b in own if b.nbytes <= _TINY and len(groups[b]) == 1][: _STACK // _TINY]
-    sizes = {b: spacing(b) for b in own if b not in tiny}
-    for loop, buffers in private.items():
-        for buffer in buffers & sizes.keys():
-            sizes[buffer], spans[buffer] = sizes[buffer] * threads, loops[loop]
+    sizes = {b: _spacing(b) for b in own if b not in tiny}
+    arenas, inside = {}, {}
+    for loop, buffers in sorted(private.items(), key=lambda item: loops[item[0]]):
+        if own_sizes := {b: sizes.pop(b) for b in sorted(buffers & sizes.keys(), key=hash)}:
+            inside[loop] = _packed(own_sizes, spans)
+            size = max(inside[loop][b] + n for b, n in own_sizes.items())
+            arenas[loop] = arena = Buffer(-len(arenas) - 1, size, np.dtype(np.uint8))
+            sizes[arena], spans[arena] = size * threads, loops[loop]
     waiting = {
         b: Buffer(b.number, b.size, b.dtype)
         for b, _ in copies
         if b.slot is not None and sum(x.slot is not None for x in groups[b]) > 1
     }
-    sizes |= {x: spacing(x) for x in waiting.values()}
+    sizes |= {x: _spacing(x) for x in waiting.values()}
     offsets = _packed(sizes, spans | dict.fromkeys(waiting.values(), (2**62, 2**62)))
     shelters = {b: offsets[x] for b, x in waiting.items()}
     scratch = max((offsets[b] + size for b, size in sizes.items()), default=0)
+    for loop, arena in arenas.items():
+        offsets |= {b: offsets[arena] + offset for b, offset in inside[loop].items()}
+    strides = {b: arena.size for loop, arena in arenas.items() for b in inside[loop]}
     swapped = {b for b, group in groups.items() if len(group) > 1}
     inner = {y for x in loops for y in everything_in([*x.head, *x.body])}
     apart = {
         loop: {
-            b: groups[b][0] for b, (first, last) in spans.items() if first <= start < end <= last
+            b: groups[b][0]
+            for b, (first, last) in spans.items()
+            if b in groups and first <= start < end <= last
         }
         for loop, (start, end) in loops.items()
         if loop not in inner
     }
-    return Layout(offsets, scratch, {*tiny}, private, swapped, apart, copies, shelters)
+    return Layout(offsets, scratch, {*tiny}, private, strides, swapped, apart, copies, shelters)
 
 
 def _measure(

@@ -108,7 +108,7 @@ class Writer:
         else:
             pointer = f.offset(self._scratch, "i8", self.layout.offsets[buffer])
             pointer = (
-                f.offset(pointer, "i8", f.integer("mul", thread, memory.spacing(buffer)))
+                f.offset(pointer, "i8", f.integer("mul", thread, self.layout.strides[buffer]))
                 if thread
                 else pointer
             )
