@@ -1,7 +1,6 @@
 """Short work stays on the caller's thread, and long work leaves it."""
 
 import math
-import os
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ import pytest
 import zymase as zy
 from zymase import backends
 from zymase.backends.cpu.costs import duration
+from zymase.runtime import native
 from zymase.runtime.executable import JAXLIB_VERSION
 
 pytestmark = pytest.mark.cpu_only
@@ -41,7 +41,7 @@ def test_an_estimate_follows_the_count_of_a_loop():
 def test_a_short_call_has_run_when_it_returns():
     f, x = zy.compile(lambda x: np.tanh(x @ x).sum(0)), zy.to_device(np.eye(64), "cpu")
     x.block_until_ready()
-    assert all(f(x)._storage.buffer.is_ready() for _ in range(200))
+    assert all(f(x)._storage.buffer().is_ready() for _ in range(200))
 
 
 def test_a_short_call_does_not_wait_for_a_long_one():
@@ -49,14 +49,28 @@ def test_a_short_call_does_not_wait_for_a_long_one():
     a = zy.to_device(np.eye(1500), "cpu")
     short(a)
     total = short(long(a))
-    assert not total._storage.buffer.is_ready()
+    assert not total._storage.buffer().is_ready()
     assert float(total) == 1
 
 
-@pytest.mark.skipif(os.cpu_count() < 2, reason="needs two cores")
-@pytest.mark.parametrize(("size", "is_split"), [(100_000, False), (4_000_000, True)])
-def test_only_a_long_pass_is_split_between_threads(size, is_split):
+@pytest.mark.skipif(native.host_processor().cores < 2, reason="needs two cores")
+@pytest.mark.parametrize(("size", "is_shared"), [(1000, False), (4_000_000, True)])
+def test_only_a_long_pass_is_shared_between_threads(size, is_shared):
     compiled = zy.compile(lambda u: smooth(u, 100), device="cpu")
     compiled.precompile(np.ones(size))
-    text = compiled._specializations[0].program.executable.text()
-    assert ('"outer_dimension_partitions":["' in text) == is_split
+    assert ("zymase_parallel" in compiled._specializations[0].program.kernels.text) == is_shared
+
+
+def test_a_small_call_does_not_wait_for_its_argument():
+    def add(total, x, scale):
+        total += x * scale
+        return -total
+
+    long, short = zy.compile(lambda a: (a @ a @ a @ a).max()), zy.compile(add)
+    a, total = zy.to_device((np.eye(1500), np.zeros(2)), "cpu")
+    for _ in range(2):
+        first = short(total, long(a).block_until_ready(), 2.0)
+        second = short(total, long(a), 3.0)
+    assert short._specializations[0].program.is_direct
+    assert not second._storage.buffer().is_ready()
+    assert [x.tolist() for x in (first, second, total)] == [[-7, -7], [-10, -10], [10, 10]]

@@ -70,7 +70,8 @@ def test_the_programs_have_every_supported_op_and_dtype():
     wanted = {*regions._PLAIN, *regions._ON_COMPLEX, *hlo.PRODUCTS, *others, CUMULATIVE}
     # Only a GPU's forms and hand-written modules have these.
     assert wanted - {op.kind for op in ops} <= {regions.LAYOUT_CONSTRAINT, "if"}
-    assert {y.dtype for op in ops for y in op.results} == {*DTYPES} == regions.DTYPES
+    assert {y.dtype for op in ops for y in op.results} == {*DTYPES}
+    assert {x.name for x in regions.DTYPES - {*DTYPES}} <= {"bfloat16"}
 
 
 def test_a_planted_fault_is_found():

@@ -10,7 +10,7 @@ from zymase import hlo
 from zymase.analysis.loops import LoopAnalysis
 from zymase.backends.cpu.blocking.splits import Graph, Split, is_entered
 from zymase.backends.cpu.blocking.stages import LIGHT, Stage, Stages
-from zymase.backends.cpu.costs import op_duration
+from zymase.backends.cpu.costs import BLOCKS, op_duration
 from zymase.hlo import Block, Op, Value
 
 _CACHE = 1 << 19
@@ -50,7 +50,8 @@ def best_plan(block: Block, cores: int) -> Plan | None:
 
 
 def _best_plan(block: Block, cores: int) -> Plan | None:
-    seeds = [x for op in block.ops for x in _seeds(op, cores)]
+    is_first = cores > 1 and not any(BLOCKS in op.attrs for op in block.ops)
+    seeds = [x for op in block.ops for x in _seeds(op, cores, is_first)]
     if not seeds:
         return None
     graph, tried, count = Graph(block), set[Value](), 0
@@ -68,11 +69,12 @@ def _best_plan(block: Block, cores: int) -> Plan | None:
     return None
 
 
-def _seeds(op: Op, cores: int) -> Iterator[Value]:
+def _seeds(op: Op, cores: int, is_first: bool) -> Iterator[Value]:
+    """After a first plan, only arrays that are far too large for the cache are worth another."""
     if is_entered(op) and cores > 1 and op_duration(op) > 4 * _WORTH_IT:
         yield from (y for y in op.results if y.size >= 8 * cores)
     elif op.kind not in (*LIGHT, *hlo.CONTROL_FLOW, "dynamic_update_slice"):
-        least = _CACHE // 2 if cores > 1 else 4 * _CACHE
+        least = _CACHE // 2 if is_first else 4 * _CACHE
         yield from (x for x in (*op.results, *op.operands) if x.nbytes >= least)
 
 
@@ -127,15 +129,13 @@ class _Costs:
                 else:
                     self.partial += count * x.nbytes
         self.saved -= sum(x.nbytes for x, part in stage.entries if isinstance(part, int))
-        for y in stage.exits:
-            if isinstance(axis := parts.get(y), int):  # Its blocks are stacked, and then moved.
-                self.saved -= y.nbytes * (1.5 if math.prod(y.shape[:axis]) == 1 else 4)
+        self.saved -= 1.5 * sum(y.nbytes for y in stage.exits if isinstance(parts.get(y), int))
 
     def gain(self, blocks: Blocks, cores: int) -> float:
         count, rest = divmod(self.units, blocks.size)
         fit = min(math.sqrt(_CACHE / 2 * count / max(self.largest, 1)), 1)
         gain = self.saved * _PER_FAR_BYTE * (fit if self.saved > 0 else 1)
-        gain += (self.nests - 1) * _PER_MEETING * (cores > 1)
+        gain += min((self.nests - 1) * _PER_MEETING, self.work / 2) * (cores > 1)
         is_near = self.largest_shared <= 2 * _CACHE
         gain -= (
             self.shared * _PER_NEAR_BYTE * (max(count - cores, 0) if is_near else 2 * (count - 1))

@@ -7,6 +7,7 @@ each integer knows its bounds, so that a comparison or a clamp which cannot matt
 from __future__ import annotations
 
 import contextlib
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -19,6 +20,7 @@ from zymase.hlo import BOOL, INDEX, DType
 
 FAR = 2**60
 """Sums of a few integers within this distance of zero cannot wrap round."""
+_SERIAL = operator.attrgetter("serial")
 _NOTHING: frozenset[Any] = frozenset()
 
 
@@ -52,9 +54,12 @@ class Node:
     ) -> None:
         self.kind, self.dtype, self.args, self.data, self.serial = kind, dtype, args, data, serial
         self.line: SourceLine | None = None
-        self.axes: frozenset[Node] = _NOTHING.union(*[x.axes for x in args])
-        self.buffers: frozenset[Any] = _NOTHING.union(*[x.buffers for x in args])
-        self.bulk: int = min(1 + sum([x.bulk for x in args]), FAR)
+        axes, buffers, bulk = _NOTHING, _NOTHING, 1
+        for x in args:
+            axes, buffers, bulk = axes | x.axes, buffers | x.buffers, bulk + x.bulk
+        self.axes: frozenset[Node] = axes
+        self.buffers: frozenset[Any] = buffers
+        self.bulk: int = min(bulk, FAR)
         """Its size as a tree."""
         if kind == "axis":
             self.axes = frozenset([self])
@@ -127,6 +132,7 @@ class _Table:
     def __init__(self) -> None:
         self.nodes: dict[Hashable, Node] = {}
         self.line: SourceLine | None = None
+        self.facts: list[tuple[Node, Node]] = []
 
 
 _table: ContextVar[_Table] = ContextVar("zymase.codegen.nodes")
@@ -144,6 +150,25 @@ def new_table() -> Iterator[None]:
 
 def set_line(line: SourceLine | None) -> None:
     _table.get().line = line
+
+
+@contextlib.contextmanager
+def assuming(counter: Node, end: Node) -> Iterator[None]:
+    """Inside a loop, its counter is below its end."""
+    facts = _table.get().facts
+    facts.append((counter, end - counter - 1))
+    yield
+    facts.pop()
+
+
+def _is_surely_natural(x: Node, depth: int = 3) -> bool:
+    """Whether a sum is at least 0, given the ends of the loops whose counters it has."""
+    terms, constant = linear(x)
+    if constant + sum(min(n * y.low, n * y.high) for y, n in terms.items()) >= 0:
+        return True
+    facts = _table.get().facts[::-1] if depth else []
+    found = next(((terms[y], room) for y, room in facts if terms.get(y, 0) < 0), None)
+    return found is not None and _is_surely_natural(x + found[1] * found[0], depth - 1)
 
 
 def make(kind: str, dtype: DType, args: tuple[Node, ...] = (), data: Any = None) -> Node:
@@ -311,6 +336,8 @@ def clamp(x: Node, low: int, high: int) -> Node:
     """Of an int64, which is seldom out of range."""
     if x.low >= low and x.high <= high:
         return x
+    if _is_surely_natural(x - low) and _is_surely_natural(high - x):
+        return x
     if x.high <= low or x.low >= high or low == high:
         return const(low if x.high <= low else high)
     if x.axes and _is_regular(x) and len(x.axes) == 1:
@@ -420,15 +447,14 @@ def rebuilt(x: Node, args: Sequence[Node]) -> Node:
 
 def walk(roots: Iterable[Node]) -> list[Node]:
     """Each node once, after its arguments."""
-    found: dict[Node, None] = {}
-    pending = [(x, False) for x in roots][::-1]
+    found = {*roots}
+    pending = [*found]
     while pending:
-        x, is_ready = pending.pop()
-        if is_ready or not x.args:
-            found[x] = None
-        elif x not in found:
-            pending += [(x, True), *[(y, False) for y in x.args[::-1] if y not in found]]
-    return [*found]
+        for x in pending.pop().args:
+            if x not in found:
+                found.add(x)
+                pending.append(x)
+    return sorted(found, key=_SERIAL)
 
 
 def unguarded(roots: Iterable[Node]) -> dict[Node, None]:
@@ -445,9 +471,9 @@ def unguarded(roots: Iterable[Node]) -> dict[Node, None]:
 
 def substitute(roots: Sequence[Node], new: Mapping[Node, Node]) -> list[Node]:
     table, done = _table.get(), dict(new)
-    line = table.line
+    line, known = table.line, done.keys()
     for x in walk(roots):
-        if x not in done and any(y in done for y in x.args):
+        if x not in done and not known.isdisjoint(x.args):
             table.line = x.line
             done[x] = rebuilt(x, [done.get(y, y) for y in x.args])
     table.line = line
