@@ -4,10 +4,10 @@ import random
 
 import numpy as np
 import pytest
-
-import zymase as zy
 from support import processors
 from support.programs.control import function_of
+
+import zymase as zy
 
 pytestmark = processors.MARKS
 N = 23
