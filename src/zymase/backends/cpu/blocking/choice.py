@@ -109,6 +109,7 @@ class _Costs:
         self.sums = sum(y.nbytes for y in stage.exits if not isinstance(parts.get(y), int))
         self.saved = self.shared = self.nests = self.partial = self.narrow = 0.0
         self.largest = self.largest_shared = 0
+        self.heavy = sum(op.kind not in LIGHT for op, _ in ops)
         for op, count in ops:
             if op.kind in LIGHT:
                 continue
@@ -139,7 +140,11 @@ class _Costs:
         )
         fit = 0.8 if is_cut_again else fit
         gain = self.saved * _PER_FAR_BYTE * (fit if self.saved > 0 else 1)
-        gain += min((self.nests - 1) * _PER_MEETING, self.work / 2) * (cores > 1)
+        gain += (
+            (self.largest >= _CACHE / 4 or self.nests > 4 * self.heavy)
+            * min((self.nests - 1) * _PER_MEETING, self.work / 2)
+            * (cores > 1)
+        )
         is_near = self.largest_shared <= 2 * _CACHE
         gain -= (
             self.shared * _PER_NEAR_BYTE * (max(count - cores, 0) if is_near else 2 * (count - 1))

@@ -52,6 +52,11 @@ def is_costly(x: Node) -> bool:
     return len(arrays) > 1 or is_gathered or is_long
 
 
+def is_quick(roots: Sequence[Node]) -> bool:
+    parts = nodes.walk(roots)
+    return len(parts) < 60 and not any(x.kind == "fold" or x.kind in FROM_LIBM for x in parts)
+
+
 def lanes_of(roots: Sequence[Node], vector_bytes: int) -> int:
     sizes = [x.dtype.itemsize for x in nodes.walk(roots) if x.axes and x.kind not in _FREE]
     return vector_bytes // max(sizes, default=8)

@@ -157,7 +157,10 @@ class _Lowering:
         """The outer values that its regions read. A loop should not compute them at every step."""
         captures = list(op.inputs[len(op.operands) :])
         for value in captures:
-            if value.size > 1 and costs.is_costly(scope.live[value].node):
+            x = scope.live[value]
+            if value.size > 1 and (
+                costs.is_costly(x.node) or (op.kind == "while" and _is_column(x))
+            ):
                 scope.materialised(value)
         return captures
 
@@ -193,7 +196,7 @@ class _Lowering:
         fixed += [x for i, x in enumerate(op.operands) if i not in carried]
         is_shared = LANES in op.attrs and analysis.typical_count >= scope.processor.cores
         processor = scope.processor._replace(cores=1) if is_shared else scope.processor
-        head, step = Scope(processor, scope), Scope(processor, scope, repeats=True)
+        head, step = Scope(processor, scope), Scope(processor, scope, analysis.typical_count)
         main, followers = _counters(op, analysis)
         homes, starts = dict[int, Buffer | Node](), {}
         for i in carried:
@@ -383,7 +386,9 @@ def _array_op(scope: Scope, op: Op) -> Tensor:
         return reductions.running(
             scope, op.params["combiner"], x, op.params["axis"], op.params["reverse"]
         )
-    return tensors.moved(op, xs)
+    return tensors.moved(
+        op, [_by_columns(scope, x, shape) if kind == "dynamic_slice" else x, *rest]
+    )
 
 
 def _constant(scope: Scope, contents: hlo.Array) -> Tensor:
@@ -405,9 +410,30 @@ def _started(combiner: str, start: Node, x: Tensor) -> Tensor:
     return Tensor(x.shape, nodes.apply(combiner, start, x.node))
 
 
+def _is_column(x: Tensor) -> bool:
+    """Whether it is a long vector in memory whose elements are not neighbours."""
+    is_long = x.is_view and len(x.node.axes) == 1 and x.node.bulk > 2
+    return is_long and all(
+        y.extent >= 16 and abs(nodes.stride(x.node.args[0], y) or 0) > 2 for y in x.node.axes
+    )
+
+
+def _by_columns(scope: Scope, x: Tensor, shape: hlo.Shape) -> Tensor:
+    """A matrix of which loops take many columns, in a copy that has each of them together."""
+    if not (x.whole and len(shape) == 2 and shape[0] >= 16 and shape[1] == 1 and x.shape[1] > 2):
+        return x
+    home = scope.outermost_for(x)
+    is_worth_it = scope.times_within(home) * shape[0] > x.size * (2 if home.is_in_loop else 0.5)
+    return scope.kept(x.transposed([1, 0])).transposed([1, 0]) if is_worth_it else x
+
+
 def _prepare(scope: Scope, op: Op, value: Value) -> None:
     """Compute now what the op would otherwise compute again and again."""
     node = scope.live[value].node
+    is_repeated = op.kind == "broadcast_in_dim" and op.result.size >= 16 * value.size
+    if is_repeated and _is_column(scope.live[value]):
+        scope.live[value] = scope.kept(scope.live[value])
+        return
     if value.size == 1 or node.kind == "load" and not node.args[0].buffers:  # noqa: RUF021
         return
     is_index = op.kind == "gather" and value is op.operands[1]
@@ -464,6 +490,8 @@ def _write(scope: Scope, op: Op) -> Tensor:
         for value in rest:
             if buffer in scope.live[value].node.buffers:
                 scope.copied(scope.live[value])
+        if rest[0].size > 64 and costs.work([scope.live[rest[0]].node]) > 4:  # By vectors, then.
+            scope.materialised(rest[0])
         _scatter(scope, op, buffer, scope.live[rest[0]], scope.settled(rest[1]))
         return Tensor.of(buffer, shape)
     update, old = rest[0], scope.live[target]
@@ -475,13 +503,17 @@ def _write(scope: Scope, op: Op) -> Tensor:
     is_fixed = all(start.kind == "const" for start in starts)
     if not is_at_hand and is_fixed and 2 * update.size >= target.size > 64 and old.node.bulk < 12:
         return scope.settled(update).padded(scope.live[target], shape, starts)
-    buffer = scope.claim(target)
-    place = flat(
-        [axis + start for axis, start in zip(axes_of(update.shape), starts, strict=True)], shape
-    )
-    if may_clash(buffer, place, [scope.live[update].node]):
-        scope.copied(scope.live[update])
-    scope.store(buffer, place, scope.live[update], lasts=True)
+    lives_on, dying = update not in scope.dying, scope.dying
+    scope.dying = {*dying, update}  # The array will hold it.
+    buffer, scope.dying = scope.claim(target), dying
+    index = [axis + start for axis, start in zip(axes_of(update.shape), starts, strict=True)]
+    place = flat(index, shape)
+    scope.live[update] = x = scope.without_small_reads(scope.live[update], buffer)
+    if may_clash(buffer, place, [x.node]):
+        x = scope.copied(x)
+    scope.store(buffer, place, x, lasts=True)
+    if lives_on and buffer in x.node.buffers:
+        scope.live[update] = Tensor(update.shape, nodes.load(buffer, place))
     return Tensor.of(buffer, shape)
 
 

@@ -7,6 +7,7 @@ that a later op overwrites, so whatever writes in place first asks here for the 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
@@ -31,14 +32,17 @@ from zymase.hlo.abi import Processor
 _WORTH_SWAPPING = 512
 """Bytes."""
 _MOST_STORES = 6
+_MOST_SCALARS = 3
+"""So few elements take longer to gather into a vector than to compute one by one."""
 
 
 class Scope:
     def __init__(
-        self, processor: Processor, parent: Scope | None = None, repeats: bool = False
+        self, processor: Processor, parent: Scope | None = None, repeats: float = 0
     ) -> None:
+        """The body of a loop `repeats` about so many times."""
         self.processor, self.parent, self.repeats = processor, parent, repeats
-        self.is_in_loop: bool = repeats or bool(parent and parent.is_in_loop)
+        self.is_in_loop: bool = bool(repeats or (parent and parent.is_in_loop))
         self._numbers: itertools.count[int] = parent._numbers if parent else itertools.count()
         self.statements: Block = []
         self.live: dict[Value, Tensor] = {}
@@ -108,7 +112,20 @@ class Scope:
         self, shape: Sequence[int], stores: Sequence[Store], serial: Sequence[Node] = ()
     ) -> None:
         """The caller has made sure that nothing needs what it overwrites."""
-        self.add(Nest([x for x in axes_of(shape) if x.axes], stores, serial))
+        nest = Nest([x for x in axes_of(shape) if x.axes], stores, serial)
+        if 1 < math.prod(shape) <= _MOST_SCALARS and not serial and costs.is_quick(nest.nodes()):
+            (axis,) = nest.axes
+            each = [nodes.substitute(nest.nodes(), {axis: const(i)}) for i in range(axis.extent)]
+            if all(store.only_if.value for store in stores):
+                nest = Nest(
+                    [],
+                    [
+                        Store(x.buffer, *roots[3 * i : 3 * i + 3])
+                        for roots in each
+                        for i, x in enumerate(stores)
+                    ],
+                )
+        self.add(nest)
 
     def store(self, buffer: Buffer, place: Node, x: Tensor, lasts: bool = False) -> None:
         """`x` to these places. What it has in common with later values is stored too.
@@ -205,6 +222,26 @@ class Scope:
             home = home.parent
         return home
 
+    def times_within(self, outer: Scope) -> float:
+        return (
+            1
+            if self is outer or not self.parent
+            else self.repeats * self.parent.times_within(outer)
+        )
+
+    def without_small_reads(self, x: Tensor, buffer: Buffer) -> Tensor:
+        """With copies of the rows or columns of the buffer that it reads, so that it may replace it."""
+        axes, new = axes_of(x.shape), {}
+        for y in nodes.unguarded([x.node]) if buffer in x.node.buffers else ():
+            if y.kind == "load" and y.data is buffer:
+                shape = tuple(
+                    n if axis in y.axes else 1 for axis, n in zip(axes, x.shape, strict=True)
+                )
+                if 4 * math.prod(shape) <= x.size:
+                    new[y] = (copy := Tensor.of(self.buffer(math.prod(shape), y.dtype), shape)).node
+                    self.write(shape, [Store(copy.node.data, copy.place, y, const(True, BOOL))])
+        return Tensor(x.shape, nodes.substitute([x.node], new)[0]) if new else x
+
     def _is_invariant(self, x: Tensor, parts: set[Node]) -> bool:
         return self.made.isdisjoint(x.node.buffers) and self._registers.isdisjoint(parts)
 
@@ -241,7 +278,7 @@ class Scope:
         """Each tensor to its home, all at once. Nothing else of this scope is needed afterwards."""
         self.live, pending = {}, dict(zip(homes, tensors, strict=True))
         done = {home for home, x in pending.items() if x.whole is home}
-        pending = {home: x for home, x in pending.items() if home not in done}
+        pending = {h: self.without_small_reads(x, h) for h, x in pending.items() if h not in done}
         while pending:
             free = self.writable - done if may_swap else set()
             ready = [

@@ -12,6 +12,7 @@ from zymase.backends.cpu.blocking import with_blocks
 from zymase.backends.cpu.codegen import lowering, nodes
 from zymase.backends.cpu.codegen.bfloat16 import without_bfloat16
 from zymase.backends.cpu.codegen.complex_pairs import without_complex
+from zymase.backends.cpu.codegen.layouts import with_layouts
 from zymase.backends.cpu.codegen.llvm.kernel import Writer
 from zymase.backends.cpu.codegen.llvm.probes import Probes
 from zymase.backends.cpu.codegen.llvm.text import Module
@@ -43,7 +44,8 @@ class Unit:
         self, function: Function, aliases: Mapping[int, int], preserved: Collection[int] = ()
     ) -> Kernel:
         """For a function of supported ops. See `lowering.lower`."""
-        real = with_blocks(without_complex(without_bfloat16(function)), self._processor.cores)
+        real = with_layouts(without_complex(without_bfloat16(function)))
+        real = with_blocks(real, self._processor.cores)
         with nodes.new_table():
             lowered = lowering.lower(real, self._processor, aliases, [*preserved])
             writer = Writer(self._module, lowered, self._offset_of, self._probes)

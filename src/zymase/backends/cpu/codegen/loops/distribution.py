@@ -7,12 +7,14 @@ a sum of its results. Each keeps the order of its own arithmetic, and buffers ca
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from zymase.backends.cpu.codegen import costs, nodes, schedule
 from zymase.backends.cpu.codegen.dependence import counter_of, has_independent_steps
 from zymase.backends.cpu.codegen.loops.forwarding import forward_stores
 from zymase.backends.cpu.codegen.loops.vectorising import as_nest
+from zymase.backends.cpu.codegen.loops.versioning import versioned
 from zymase.backends.cpu.codegen.nodes import Node, const
 from zymase.backends.cpu.codegen.scope import Scope
 from zymase.backends.cpu.codegen.statements import (
@@ -35,10 +37,17 @@ _SLOW = 4
 
 def improved(scope: Scope, loop: Loop, first: Node | None, is_independent: bool) -> Block:
     """What takes the loop's place. `first` is its counter's first value, if it has one."""
-    if first is None or (counted := counter_of(loop)) is None:
+    if first is None or counter_of(loop) is None:
         return [loop]
+    if is_independent or has_independent_steps(loop, False):
+        return _improved(scope, first, loop, is_independent)
+    again = functools.partial(_improved, scope, first)
+    return versioned(loop, first, scope.processor, again) or again(loop)
+
+
+def _improved(scope: Scope, first: Node, loop: Loop, is_independent: bool = False) -> Block:
     if has_independent_steps(loop, is_independent):
-        loop.independent = counted
+        loop.independent = counter_of(loop)
         return as_nest(loop, first, scope.processor) or [loop]
     is_modest = 8 <= loop.steps <= _MOST_STEPS and len(loop.body) <= _MOST_STATEMENTS
     return (is_modest and _Parts(scope, loop, first).distributed()) or forward_stores(loop)
