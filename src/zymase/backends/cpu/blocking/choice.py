@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from zymase import hlo
+from zymase.analysis.costs import multiplications
 from zymase.analysis.loops import LoopAnalysis
 from zymase.backends.cpu.blocking.splits import Graph, Split, is_entered
 from zymase.backends.cpu.blocking.stages import LIGHT, Stage, Stages
@@ -118,7 +119,8 @@ class _Costs:
             for x, part in arrays[1:2] if op.kind == "dynamic_update_slice" else arrays:
                 if isinstance(part, int):
                     # A product's operand is first computed, padded or packed.
-                    is_copied = op.kind in hlo.PRODUCTS and x.op is not op and x.op is not None
+                    is_copied = op.kind in hlo.PRODUCTS and multiplications(op) > 2 * x.size
+                    is_copied &= x.op is not op and x.op is not None
                     self.saved += (count == 1) * x.nbytes * (1 + is_copied)
                     self.largest = max(self.largest, x.nbytes)
                     self.narrow += (

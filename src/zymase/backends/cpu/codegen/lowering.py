@@ -490,7 +490,7 @@ def _write(scope: Scope, op: Op) -> Tensor:
         for value in rest:
             if buffer in scope.live[value].node.buffers:
                 scope.copied(scope.live[value])
-        if rest[0].size > 64 and costs.work([scope.live[rest[0]].node]) > 4:  # By vectors, then.
+        if rest[0].size > 64 and costs.work([scope.live[rest[0]].node]) > 2.5:  # By vectors, then.
             scope.materialised(rest[0])
         _scatter(scope, op, buffer, scope.live[rest[0]], scope.settled(rest[1]))
         return Tensor.of(buffer, shape)
@@ -512,7 +512,7 @@ def _write(scope: Scope, op: Op) -> Tensor:
     if may_clash(buffer, place, [x.node]):
         x = scope.copied(x)
     scope.store(buffer, place, x, lasts=True)
-    if lives_on and buffer in x.node.buffers:
+    if lives_on and (buffer in x.node.buffers or (x.node.buffers and not x.is_view)):
         scope.live[update] = Tensor(update.shape, nodes.load(buffer, place))
     return Tensor.of(buffer, shape)
 

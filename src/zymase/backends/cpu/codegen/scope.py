@@ -29,7 +29,7 @@ from zymase.errors import SourceLine
 from zymase.hlo import BOOL, Array, DType, Value
 from zymase.hlo.abi import Processor
 
-_WORTH_SWAPPING = 512
+_WORTH_SWAPPING, _WORTH_REUSING = 512, 1 << 21
 """Bytes."""
 _MOST_STORES = 6
 _MOST_SCALARS = 3
@@ -232,7 +232,9 @@ class Scope:
     def without_small_reads(self, x: Tensor, buffer: Buffer) -> Tensor:
         """With copies of the rows or columns of the buffer that it reads, so that it may replace it."""
         axes, new = axes_of(x.shape), {}
-        for y in nodes.unguarded([x.node]) if buffer in x.node.buffers else ():
+        # Otherwise a second array costs less than fetching a column from other cores does.
+        pays = buffer in x.node.buffers and (buffer.nbytes > _WORTH_REUSING or has_spans([x.node]))
+        for y in nodes.unguarded([x.node]) if pays else ():
             if y.kind == "load" and y.data is buffer:
                 shape = tuple(
                     n if axis in y.axes else 1 for axis, n in zip(axes, x.shape, strict=True)
