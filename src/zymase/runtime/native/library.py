@@ -71,13 +71,27 @@ define internal void @restore(ptr %saved) {
   ret void
 }
 """
+_FEW_CORES = 4
+"""With more, moving every thread would cost more than the loss of one core does."""
+_NO_AFFINITY = """
+define internal void @enrol(i64 %thread) { ret void }
+define internal void @keep_apart() { ret void }
+"""
+
+
+def _template(name: str) -> string.Template:
+    return string.Template(resources.files(__package__).joinpath(name).read_text("utf-8"))
 
 
 def support_text(processor: Processor) -> str:
     is_x86 = processor.triple.startswith("x86")
-    template = resources.files(__package__).joinpath("support.ll").read_text("utf-8")
-    return string.Template(template).substitute(
+    affinity = _template("affinity.ll").substitute(
+        THREADS=processor.cores, GETTID=186 if is_x86 else 178
+    )
+    has_few_cores = sys.platform == "linux" and processor.cores <= _FEW_CORES
+    return _template("support.ll").substitute(
         FFI_OFFSETS,
+        AFFINITY=affinity if has_few_cores else _NO_AFFINITY,
         FLOAT_STATE=_X86 if is_x86 else _ARM,
         PAUSE="call void @llvm." + ("x86.sse2.pause()" if is_x86 else "aarch64.hint(i32 1)"),
         SPINS=_SPINS * (1 if is_x86 else 30),

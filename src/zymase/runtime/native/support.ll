@@ -9,6 +9,7 @@ declare i32 @madvise(ptr, i64, i32)
 declare void @free(ptr)
 declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)
 $FLOAT_STATE
+$AFFINITY
 
 ; ---- Threads ----
 ; Each thread has a slot: its tasks (the next in the low half of a word, and the end in the high
@@ -64,6 +65,7 @@ define void @zymase_worker(i64 %thread) {
 start:
   %state = alloca i64
   call void @keep_subnormals(ptr %state)
+  call void @enrol(i64 %thread)
   %slot = getelementptr [16 x i64], ptr @slots, i64 %thread
   %sleeps = getelementptr i64, ptr %slot, i64 1
   %place = getelementptr i64, ptr %slot, i64 2
@@ -109,6 +111,7 @@ alone:
   %more = icmp ult i64 %following, %count
   br i1 %more, label %alone, label %finish
 publish:
+  call void @keep_apart()
   store ptr %function, ptr @job
   store ptr %context, ptr getelementptr (ptr, ptr @job, i64 1)
   store atomic i64 0, ptr @done monotonic, align 8
