@@ -66,7 +66,7 @@ LOW_THRESHOLDS = {
     "reductions": [(reductions, {"_BLOCK_BYTES": 32, "_ROWS_AT_ONCE": 2})],
     "tiles": [
         (products, {"_TINY": 8, "_FAR_BYTES": 16}),
-        (tiles, {"_PANEL_BYTES": 1024, "_BLOCK_BYTES": 512}),
+        (tiles, {"_PANEL_VECTORS": 16, "_BLOCK_VECTORS": 8}),
     ],
     "transposes": [
         (schedule, {"_LEAST_TRANSPOSED": 16, "_TRANSPOSING": -1}),

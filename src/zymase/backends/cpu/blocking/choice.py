@@ -132,6 +132,9 @@ class _Costs:
                 else:
                     self.partial += count * x.nbytes
         self.saved -= sum(x.nbytes for x, part in stage.entries if isinstance(part, int))
+        weights = sum(x.nbytes for x, part in stage.entries if part is None)
+        if weights > 4 * _CACHE and self.nests == 2 * self.heavy and weights > self.largest:
+            self.saved -= 3 * weights  # All are packed beforehand, and no longer one by one.
         self.saved -= 1.5 * sum(y.nbytes for y in stage.exits if isinstance(parts.get(y), int))
 
     def gain(self, blocks: Blocks, cores: int) -> float:
@@ -152,7 +155,8 @@ class _Costs:
             self.shared * _PER_NEAR_BYTE * (max(count - cores, 0) if is_near else 2 * (count - 1))
         )
         gain -= count * (2 * self.partial * _PER_NEAR_BYTE + self.nests * _PER_NEST + self.narrow)
-        gain -= blocks.lanes * self.sums * _PER_FAR_BYTE
+        passes = blocks.lanes if self.sums <= _CACHE else blocks.lanes + 2 * count
+        gain -= passes * self.sums * _PER_FAR_BYTE
         if blocks.lanes > 1 or not is_cut_again:
             gain -= self.work * (-(-blocks.lanes // cores) * cores / blocks.lanes - 1)
         return gain * (0.8 if rest else 1)  # A last block of another size doubles the code.

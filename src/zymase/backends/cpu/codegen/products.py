@@ -20,7 +20,7 @@ from zymase import hlo
 from zymase.backends.cpu.codegen import costs, nodes
 from zymase.backends.cpu.codegen.nodes import Node, const, nonnegative
 from zymase.backends.cpu.codegen.reductions import reduced
-from zymase.backends.cpu.codegen.scope import Scope
+from zymase.backends.cpu.codegen.scope import Scope, has_spans
 from zymase.backends.cpu.codegen.statements import Product, Tile
 from zymase.backends.cpu.codegen.tensors import Tensor, are_mergeable, axes_of, flat
 from zymase.hlo import Array, Op, Shape
@@ -34,14 +34,13 @@ _TINY = 2048
 _FAR_BYTES = 1024
 """Rows that lie further apart compete for the same few sets of the cache."""
 _PANEL = 16
-_MOST_ROWS_UNPACKED = 512
+_MOST_ROWS_UNPACKED = 16
 
 
 def tiles(processor: Processor) -> list[Tile]:
-    """Each fills the registers. x86 has too few general ones for the addresses of more rows."""
-    shapes = (
-        [(6, 2), (4, 3), (8, 1)] if processor.registers < 32 else [(6, 4), (8, 3), (8, 2), (8, 1)]
-    )
+    """Most fill the registers. x86 has too few general ones for the addresses of more rows."""
+    shapes = [(6, 2), (4, 3)] if processor.registers < 32 else [(6, 4), (8, 3), (8, 2), (4, 4)]
+    shapes += [(8, 1), (2, 4)]
     return [Tile(rows, vectors) for rows, vectors in shapes]
 
 
@@ -114,6 +113,8 @@ def contracted(scope: Scope, op: Op, a: Factor, b: Factor) -> Tensor:
     batch, summed = a.x.shape[: a.batch], a.x.shape[len(a.x.shape) - a.summed :]
     rank, kept = len(batch), len(batch) + len(a.own) + len(b.own)
     rows, columns, depth = map(math.prod, (a.own, b.own, summed))
+    if rows == 1 and not has_spans([a.x.node]) and _is_worth_packing(scope, op, b):
+        return _tiled(scope, a, b, Tile(1, 8))
     if not is_tiled(op, rows, columns, depth):
         axes = axes_of(shape := (*batch, *a.own, *b.own, *summed))
         left = a.x.at([*axes[: rank + len(a.own)], *axes[kept:]])
@@ -127,12 +128,33 @@ def contracted(scope: Scope, op: Op, a: Factor, b: Factor) -> Tensor:
     options = [x for x in options if x[1][:2] == op.attrs.get(TILE)] or options
     # A transposed result is read less well by what follows.
     _, tile, pair = min(options, key=lambda x: x[0] + (x[2][0] is b) * rows * columns * 0.7)
-    found = _tiled(scope, *pair, tile._replace(is_paired=PAIRED in op.attrs))
+    found = _tiled(
+        scope,
+        *pair,
+        tile._replace(is_paired=PAIRED in op.attrs),
+        op.result not in op.result.block.results,
+    )
     middle = rank + len(b.own)
     return (
         found
         if pair[0] is a
         else found.transposed([*range(rank), *range(middle, kept), *range(rank, middle)])
+    )
+
+
+def _is_worth_packing(scope: Scope, op: Op, b: Factor) -> bool:
+    """Whether a loop multiplies many vectors by this matrix, which fits the cores' own caches."""
+    nbytes, is_plain = b.x.size * b.x.node.dtype.itemsize, PAIRED not in op.attrs
+    fits = 1 << 16 <= nbytes <= scope.processor.cores << 20 and math.prod(b.own) >= 16 * _lanes(
+        scope, b
+    )
+    is_reused = scope.times_within(scope.outermost_for(b.x)) >= 32
+    return (
+        fits
+        and is_plain
+        and is_reused
+        and op.result.dtype.kind == "f"
+        and not has_spans([b.x.node])
     )
 
 
@@ -184,7 +206,7 @@ def in_memory(scope: Scope, x: Tensor) -> Tensor:
     return scope.kept(x.transposed(order)).transposed(hlo.inverse_permutation(order))
 
 
-def _tiled(scope: Scope, a: Factor, b: Factor, tile: Tile) -> Tensor:
+def _tiled(scope: Scope, a: Factor, b: Factor, tile: Tile, may_pad: bool = False) -> Tensor:
     rank, count, dtype = a.batch, a.summed, a.x.node.dtype
     width, columns = tile.vectors * _lanes(scope, b), math.prod(b.own)
     a = a._replace(x=in_memory(scope, a.x))
@@ -206,17 +228,14 @@ def _tiled(scope: Scope, a: Factor, b: Factor, tile: Tile) -> Tensor:
     start, tables = _rows_of(scope, a, panels)
     tables[1] = np.pad(tables[1], (0, padded_rows - rows), "edge")
     parts = _parts(scope, math.prod(batch) * padded_rows * panels * width, len(tables[2]))
-    full = (parts, *batch, padded_rows, panels * width)
+    is_far = panels * width * dtype.itemsize % (2 * _FAR_BYTES) == 0 and rows > 64
+    full = (parts, *batch, padded_rows, panels * width + _lanes(scope, b) * (is_far and may_pad))
     c = scope.buffer(math.prod(full), dtype)
     constants = [scope.constant(table) for table in tables]
-    for first, n, b_start, strides, offsets, is_copied in _panels_of(
-        scope, right, rank, width, rows
-    ):
+    for first, n, b_start, strides, offsets in _panels_of(scope, right, rank, width, rows):
         own = [*constants, scope.constant(offsets)]
         target = nodes.make("load", dtype, (const(first * width),), c)
-        scope.add(
-            Product(start, b_start, target, own, tile, n, strides, full[-1], parts, is_copied)
-        )
+        scope.add(Product(start, b_start, target, own, tile, n, strides, full[-1], parts))
     axes = axes_of(shape := (parts, *batch, *a.own, *b.own))
     own_rows, own_columns = axes[1 + rank : 1 + rank + len(a.own)], axes[1 + rank + len(a.own) :]
     index = [*axes[: 1 + rank], flat(own_rows, a.own), flat(own_columns, b.own)]
@@ -285,7 +304,6 @@ class _Panels(NamedTuple):
     start: Node
     strides: tuple[int, int]
     batch_offsets: Array
-    is_copied: bool = False
 
 
 def _panels_of(scope: Scope, b: Tensor, rank: int, width: int, rows: int) -> Iterator[_Panels]:
@@ -297,7 +315,7 @@ def _panels_of(scope: Scope, b: Tensor, rank: int, width: int, rows: int) -> Ite
         is_read_once = rows <= _MOST_ROWS_UNPACKED and scope.outermost_for(b) is scope
         if unit == 1 and (is_near or is_read_once):
             done, offsets = columns // width, _offsets(batch, strides)
-            yield _Panels(0, done, _first(plain), (step, width), offsets, not is_near and rows > 16)
+            yield _Panels(0, done, _first(plain), (step, width), offsets)
     if count := -(-columns // width) - done:
         start = _first(_packed(scope, b, rank, width, done, count))
         offsets = np.arange(math.prod(batch)) * count * depth * width

@@ -121,8 +121,6 @@ class Product(Statement):
     c_stride: int
     """By row."""
     parts: int
-    copies_b: bool
-    """Whether each stretch of a panel is copied to the stack, because its rows lie far apart."""
 
     def nodes(self) -> Sequence[Node]:
         return self.a, self.b

@@ -15,7 +15,8 @@ from zymase.backends.cpu.codegen.statements import Buffer, Product, Tile
 from zymase.hlo import DType
 from zymase.hlo.abi import Processor
 
-_PANEL_BYTES, _BLOCK_BYTES = 20 << 10, 128 << 10
+_PANEL_VECTORS, _BLOCK_VECTORS = 640, 4096
+"""Processors with wider vectors have larger caches too."""
 _STREAMS = 16
 
 
@@ -92,17 +93,20 @@ class Blocking(NamedTuple):
 def blocking(x: Product, processor: Processor) -> Blocking:
     (groups, rows, depth), itemsize = (table.size for table in x.tables[:3]), x.a.dtype.itemsize
     width, own = x.tile.vectors * processor.vector_bytes, -(-depth // x.parts)
-    stride = width if x.copies_b else max(width, abs(x.b_strides[0]) * itemsize)
-    most = _STREAMS if stride > max(256, width) else _PANEL_BYTES // stride * 5 // 4
+    panel_bytes, block_bytes = (
+        n * processor.vector_bytes for n in (_PANEL_VECTORS, _BLOCK_VECTORS)
+    )
+    stride = max(width, abs(x.b_strides[0]) * itemsize)
+    most = _STREAMS if stride > max(256, width) else panel_bytes // stride
     steps = -(-own // -(-own // most))
-    tasks = task_count(groups * rows * depth * x.panels * x.tile.vectors / 2, processor)
+    tasks = task_count(groups * max(rows, 4) * depth * x.panels * x.tile.vectors / 2, processor)
     tiles, panels = rows // x.tile.rows, x.panels
-    down, across = -(-tiles // max(_BLOCK_BYTES // (steps * itemsize * x.tile.rows), 1)), 1
+    down, across = -(-tiles // max(block_bytes // (steps * itemsize * x.tile.rows), 1)), 1
     # A block of `c` is read again for each stretch of the sum, so it should stay in the cache too.
     while (
         own > steps
         and across < panels
-        and -(-tiles // down) * x.tile.rows * -(-panels // across) * width > 2 * _BLOCK_BYTES
+        and -(-tiles // down) * x.tile.rows * -(-panels // across) * width > block_bytes
     ):
         across += 1
     while (count := x.parts * groups * down * across) < tasks or (
@@ -162,15 +166,6 @@ def emit_block(
     with f.loop(first, last, plan.steps) as k, f.loop(*panels) as panel:
         length = f.integer("smin", f.integer("sub", last, k), plan.steps)
         start, stride = moved(b, (k, x.b_strides[0]), (panel, x.b_strides[1])), x.b_strides[0]
-        if x.copies_b:
-            kind = vector_of(element, width)
-            copy = f.value(
-                "ptr", f"alloca [{plan.steps * width} x {element}], align 64", at_entry=True
-            )
-            with f.loop(0, length) as i:
-                row = f.value(kind, f"load {kind}, ptr {moved(start, (i, stride))}, align 1")
-                f.do(f"store {kind} {row}, ptr {moved(copy, (i, width))}, align 1")
-            start, stride = copy, width
         with f.loop(*tiles) as row:
             target = moved(c, (row, x.tile.rows * x.c_stride), (panel, width))
             args = [
