@@ -16,7 +16,7 @@ from zymase.analysis.intervals import assume_range, range_of
 from zymase.analysis.loops import LoopAnalysis
 from zymase.backends.cpu.codegen import convolutions, costs, nodes, products, reductions, tensors
 from zymase.backends.cpu.codegen.dependence import may_clash
-from zymase.backends.cpu.codegen.loops import improved
+from zymase.backends.cpu.codegen.loops import as_selection, improved
 from zymase.backends.cpu.codegen.nodes import Node, const
 from zymase.backends.cpu.codegen.order import with_reads_first
 from zymase.backends.cpu.codegen.regions import BARRIERS, MOVES, branch_root
@@ -185,7 +185,8 @@ class _Lowering:
             inputs = [given.get(x) or scope.live[x] for x in side.captures]
             _finish(inner, homes, self.block(inner, side, inputs))
             sides.append(inner.statements)
-        scope.add(Branch(chosen, sides[::-1] if op.kind == "if" else sides))
+        branch = Branch(chosen, sides[::-1] if op.kind == "if" else sides)
+        scope.add(as_selection(branch) or branch)
         scope.own(x for x in homes if isinstance(x, Buffer))
         return [*map(_held_in, homes, op.results)]
 

@@ -9,7 +9,7 @@ from zymase.backends.cpu.codegen.nodes import Node
 from zymase.backends.cpu.codegen.statements import Assign, Block, Branch, Loop, Nest, Store
 from zymase.hlo.abi import Processor
 
-_FEWEST_STEPS, _MOST_NODES = 8, 200
+_FEWEST_STEPS, _MOST_NODES, _MOST_SELECTED = 8, 200, 5
 
 
 def as_nest(loop: Loop, first: Node, processor: Processor) -> Block | None:
@@ -29,6 +29,17 @@ def as_nest(loop: Loop, first: Node, processor: Processor) -> Block | None:
     last = nodes.apply("maximum", end, first)
     count = None if (last - first).value == axis.extent else last - first
     return [Nest([axis], stores, count=count, line=loop.line), Assign([counter], [last])]
+
+
+def as_selection(branch: Branch) -> Assign | None:
+    """Computing both sides costs less than a wrong guess does, if they are a few quick ops."""
+    known: dict[Node, Node] = {}
+    if any(len(side) > _MOST_SELECTED for side in branch.sides) or not _fuse([branch], known, None):
+        return None
+    parts = nodes.walk(known.values())
+    if any(x.kind == "load" for x in parts) or sum(map(costs.cycles_of, parts)) > _MOST_SELECTED:
+        return None
+    return Assign([*known], [*known.values()])
 
 
 def _fuse(block: Block, known: dict[Node, Node], stores: list[Store] | None) -> bool:
