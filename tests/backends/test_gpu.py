@@ -84,7 +84,7 @@ PROGRAMS = {
     "convolution and pooling": (zy.grad(convnet, (0, 1)), f32(3, 3, 1, 8), f32(16, 32, 32, 1)),
     "recurrence": (zy.grad(recurrence), f32(64, 64), f32(400, 64)),
     "loop of small ops": (sweep, f32(4000)),
-    "overlapping write": (shifted, f32(4000)),
+    "overlapping write": (shifted, f32(40_000)),
     "sort": (np.sort, f32(10**5)),
     "cumsum": (np.cumsum, f32(10**4)),
     "leading sum": (lambda x: x.sum((0, 1)), f32(256, 64, 16)),

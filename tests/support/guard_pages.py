@@ -46,9 +46,9 @@ def guard_pages():
 
     def spaced(sizes, _):
         offsets, end, is_at_end = {}, 0, next(turns)
-        gaps.clear()
+        gaps.clear()  # The last call is for the scratch as a whole, and earlier ones for a thread's.
         for buffer, size in sizes.items():
-            own = buffer.nbytes if size == memory.spacing(buffer) else size
+            own = buffer.nbytes if size == memory._spacing(buffer) else size
             offsets[buffer] = end + is_at_end * (_pages(size) - own)
             gaps.append(end + _pages(size))
             end = gaps[-1] + PAGE

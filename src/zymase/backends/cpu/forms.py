@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import itertools
 
 import numpy as np
 
 from zymase import hlo
 from zymase.analysis.costs import multiplications
+from zymase.backends import geometry
 from zymase.backends.cpu import codegen
 from zymase.backends.cpu.codegen.products import TILE, tiles
 from zymase.backends.target import FORMS, Target, emit_fastest
@@ -15,14 +17,41 @@ from zymase.hlo import Op, Value
 from zymase.hlo.composites import factorizations
 from zymase.hlo.composites import matrices as mx
 from zymase.hlo.composites.cumulative import CUMULATIVE
+from zymase.passes.window_argmax import (
+    flat_indices,
+    region_as_function,
+    scatter_to_argmax,
+    window_argmax,
+)
 
-_SMALL_MATRIX = 6
+_SMALL_MATRIX, _MOST_PADS = 6, 32
 _EXTREMES = {"maximum": "GE", "minimum": "LE"}
 
 
-@FORMS.on(CUMULATIVE, platform="cpu")
+@FORMS.on(CUMULATIVE, "select_and_scatter", platform="cpu")
 def _kept(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
     return hlo.copy(op, inputs).results if target.processor and codegen.is_supported(op) else None
+
+
+@FORMS.on("select_and_scatter", platform="cpu", on_mesh=True)
+def _select_in_order(op: Op, inputs: list[Value], target: Target) -> list[Value]:
+    """XLA may give a tie in a padded window to a later element. It cannot partition a scatter."""
+    (x, source, start), window = inputs[:3], geometry.window_of(op)
+    is_sum = hlo.combiner_of(op.regions[1]) == "add" and x.dtype == source.dtype == op.result.dtype
+    if not (target.mesh and is_sum and source.size) or geometry.tap_count(window) > _MOST_PADS:
+        return scatter_to_argmax(op, inputs)
+    chosen, total = (
+        window_argmax(op, x, region_as_function(op, 0, inputs)),
+        hlo.broadcast_to(start, x.shape),
+    )
+    gaps = [slide.stride - 1 for slide in window]
+    for tap in itertools.product(*(range(slide.size) for slide in window)):
+        low = [i - slide.padding[0] for i, slide in zip(tap, window, strict=True)]
+        ends = zip(x.shape, low, source.shape, gaps, strict=True)
+        edges = low, [n - first - (m - 1) * (gap + 1) - 1 for n, first, m, gap in ends], gaps
+        is_chosen = hlo.eq(hlo.pad(chosen, -1, *edges), flat_indices(x.shape))
+        total += hlo.select(is_chosen, hlo.pad(source, 0, *edges), 0)
+    return [total]
 
 
 @FORMS.on(*hlo.PRODUCTS, platform="cpu")
