@@ -15,18 +15,13 @@ def main():
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
     from support import guard_pages, kernel_campaign, processors
 
-    from zymase.runtime.native import compiler
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("count", type=int)
     parser.add_argument("first_seed", type=int, nargs="?", default=0)
     parser.add_argument("--ops", type=int, default=4, help="the most draws of an op at the top")
     parser.add_argument("--widths", type=int, nargs="+", default=processors.WIDTHS)
     parser.add_argument("--guard-pages", action="store_true")
-    parser.add_argument("--unoptimised", action="store_true", help="skip most of LLVM's passes")
     options = parser.parse_args()
-    if options.unoptimised:
-        compiler.optimisation_level = lambda: 0
     gc.freeze()
     gc.set_threshold(100_000)
     faulthandler.enable()

@@ -7,7 +7,8 @@ from support.ir.modules import build, run
 from support.programs.modules import random_module
 
 from zymase import hlo
-from zymase.backends.cpu.codegen import lowering, products, reductions
+from zymase.backends.cpu.codegen import lowering
+from zymase.backends.cpu.codegen.ops import products, reductions
 from zymase.backends.cpu.loops import hoisting
 
 SEEDS = [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 14))]

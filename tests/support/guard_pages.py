@@ -46,7 +46,7 @@ def guard_pages():
 
     def spaced(sizes, _):
         offsets, end, is_at_end = {}, 0, next(turns)
-        gaps.clear()  # The last call is for the scratch as a whole, and earlier ones for a thread's.
+        gaps.clear()  # The last call is for the whole scratch. Others are for a thread's part.
         for buffer, size in sizes.items():
             own = buffer.nbytes if size == memory._spacing(buffer) else size
             offsets[buffer] = end + is_at_end * (_pages(size) - own)

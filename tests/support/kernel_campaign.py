@@ -7,7 +7,7 @@ import numpy as np
 
 from support import processors
 from support.programs.kernels import Case, draw_case
-from support.quick_code import quick_code
+from support.quick_code import quick_xla
 from zymase import hlo, runtime
 from zymase.jitting.program import Program
 
@@ -27,7 +27,8 @@ def settings_of(seed):
     draws = random.Random(f"settings {seed // TOGETHER}")
     names = [name for name in processors.LOW_THRESHOLDS if draws.random() < 0.4]
     cores = draws.choice([2, 3, 8] if "threads" in names else [1, 1, 2])
-    return Settings(cores, names, *(draws.random() < p for p in (0.03, 0.98, 0.6)))
+    uses_xla = seed // TOGETHER % 32 in (7, 8) and seed % 256 < 128
+    return Settings(cores, names, uses_xla, *(draws.random() < p for p in (0.98, 0.6)))
 
 
 def joined(cases):
@@ -85,7 +86,7 @@ def check(case, is_on_host=True, donates=False, call=call):
 def _failures(cases, settings, width, call):
     try:
         with (
-            quick_code(),
+            quick_xla(),
             processors.generating(width, settings.cores),
             processors.low_thresholds(*settings.thresholds),
         ):

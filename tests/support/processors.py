@@ -8,8 +8,11 @@ import jax
 import pytest
 
 from zymase.backends.cpu.blocking import choice, emission, stages
-from zymase.backends.cpu.codegen import lowering, memory, products, reductions, schedule, scope
+from zymase.backends.cpu.codegen import lowering, memory, schedule, scope
 from zymase.backends.cpu.codegen.llvm import kernel, nests, tiles
+from zymase.backends.cpu.codegen.loops import vectorising
+from zymase.backends.cpu.codegen.ops import products, reductions
+from zymase.backends.cpu.codegen.rewrites import layouts
 from zymase.runtime import native
 from zymase.runtime.native import compiler, library
 
@@ -49,10 +52,6 @@ def generating(width=None, cores=1):
         yield
 
 
-def xla_alone():
-    return mock.patch.object(native, "host_processor", lambda: None)
-
-
 LOW_THRESHOLDS = {
     "threads": [
         (schedule, {"WORTH_SHARING": 20, "_CYCLES_A_TASK": 60}),
@@ -72,8 +71,12 @@ LOW_THRESHOLDS = {
         (schedule, {"_LEAST_TRANSPOSED": 16, "_TRANSPOSING": -1}),
         (nests, {"_TILE_ROWS": 8, "_TILE_COLUMNS": 8}),
     ],
+    "loops": [
+        (vectorising, {"FEWEST_STEPS": 2}),
+        (layouts, {"_LONG": 2, "_LEAST_ELEMENTS": 1, "_MIXED": 0}),
+    ],
     "memory": [
-        (scope, {"_WORTH_SWAPPING": 1}),
+        (scope, {"_WORTH_SWAPPING": 1, "_WORTH_REUSING": 1}),
         (memory, {"_TINY": 1}),
         (lowering, {"_LARGEST_EXPRESSION": 24}),
     ],

@@ -24,10 +24,12 @@ def _options(function, target):
     return _usual_options(function, target) | _OPTIONS | plain_loops
 
 
+def quick_xla():
+    return mock.patch.object(options, "compiler_options", _options)
+
+
 @contextlib.contextmanager
 def quick_code():
-    with (
-        mock.patch.object(options, "compiler_options", _options),
-        mock.patch.object(compiler, "optimisation_level", lambda: 0),
-    ):
+    """Not for guard pages: LLVM's quickest selection of instructions may read past a scalar."""
+    with quick_xla(), mock.patch.object(compiler, "optimisation_level", lambda: 0):
         yield

@@ -11,7 +11,7 @@ from zymase import hlo
 from zymase.analysis.costs import multiplications
 from zymase.backends import geometry
 from zymase.backends.cpu import codegen
-from zymase.backends.cpu.codegen.products import TILE, tiles
+from zymase.backends.cpu.codegen.ops.products import TILE, tiles
 from zymase.backends.target import FORMS, Target, emit_fastest
 from zymase.hlo import Op, Value
 from zymase.hlo.composites import factorizations

@@ -5,12 +5,14 @@ from unittest import mock
 
 import pytest
 from support import kernel_campaign, processors
+from support.ir.lowering import xla_alone
 from support.programs.kernels import DTYPES, draw_case
 
 from zymase import hlo
 from zymase.backends.cpu.blocking import emission
-from zymase.backends.cpu.codegen import is_supported, reductions, regions, scope
+from zymase.backends.cpu.codegen import is_supported, regions, scope
 from zymase.backends.cpu.codegen.llvm import kernel, tiles, values
+from zymase.backends.cpu.codegen.ops import reductions
 from zymase.hlo.composites.cumulative import CUMULATIVE
 
 pytestmark = processors.MARKS
@@ -55,7 +57,7 @@ def test_longer_programs_agree_with_numpy():
 
 
 def test_xla_alone_gives_the_same_results():
-    with processors.xla_alone():
+    with xla_alone():
         cases = [draw_case(seed) for seed in range(12)]
         kernel_campaign.check(
             kernel_campaign.joined([x for x in cases if type(x.expected) is list])

@@ -13,7 +13,7 @@ pytestmark = processors.MARKS
 N = 23
 
 
-def source_of(seed):
+def source_of(seed, has_floats):
     draws = random.Random(seed)
 
     def pick(*options):
@@ -27,6 +27,17 @@ def source_of(seed):
     def statement(names):
         x, y, z = (pick(*[place(names)] * 6, "s", "t", names[-1]) for _ in "xyz")
         value = pick(x, f"{x} + {y}", f"{x} - 2 * {y}", f"max({x}, {y})")
+        if has_floats:  # Each op rounds correctly, and no value can become NaN.
+            slow = f"np.sqrt(abs({x})) / (1 + abs({y}))"
+            value = pick(value, slow, slow, f"0.5 * s + {x}", f"{slow} / (2 + abs(s))")
+        if pick(*[False] * 7, True):
+            i, j = pick(*names), pick(*names, "n", f"{names[-1]} - 1")
+            column = pick(f"m[:, {i}]", f"m[:, {i}]", f"m[{i}]")
+            return (
+                f"{column}[{pick(':', 'n:', f':{j}')}] -= {pick(x, 's')}"
+                if pick(0, 1)
+                else f"{column} += m[:, {j}] - a"
+            )
         line = f"{pick(*[place(names)] * 4, 's', 't')} {pick('=', '=', '+=', '-=')} {value}"
         return pick(*[line] * 5, f"if {z} > 0: {line}")
 
@@ -45,11 +56,15 @@ def source_of(seed):
 
 
 def check(seed):
-    """Integers wrap round, so that any order of a sum is exact."""
-    rng, source = np.random.default_rng(seed), source_of(seed)
+    """Every sum keeps its order, so floats agree to the bit too."""
+    rng, source = np.random.default_rng(seed), source_of(seed, has_floats := seed % 5 < 3)
     arrays = [rng.integers(-9, 10, shape) for shape in (N, N, (N, N), N)]
+    arrays[:3] = [x + rng.random(x.shape) if has_floats else x for x in arrays[:3]]
     width, f = processors.WIDTHS[seed % len(processors.WIDTHS)], function_of(source)
-    with processors.generating(width, 3), processors.low_thresholds(*["threads"] * (seed % 2)):
+    with (
+        processors.generating(width, 3),
+        processors.low_thresholds(*["threads", "loops"] * (seed % 2)),
+    ):
         compiled = zy.compile(f)
         for n in map(np.int64, (0, 5, N - 2)):
             own, others = ([x.copy() for x in arrays] for _ in range(2))

@@ -72,7 +72,7 @@ def plan(lowered: Lowered, parallel: set[Loop], threads: int) -> Layout:
     own = [b for b in groups if b.slot is None and b.contents is None]
     tiny = [b for b in own if b.nbytes <= _TINY and len(groups[b]) == 1][: _STACK // _TINY]
     sizes = {b: _spacing(b) for b in own if b not in tiny}
-    arenas, inside = {}, {}
+    arenas, inside = dict[Loop, Buffer](), {}
     for loop, buffers in sorted(private.items(), key=lambda item: loops[item[0]]):
         if own_sizes := {b: sizes.pop(b) for b in sorted(buffers & sizes.keys(), key=hash)}:
             inside[loop] = _packed(own_sizes, spans)

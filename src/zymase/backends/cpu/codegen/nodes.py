@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from zymase import hlo
 from zymase.analysis.intervals import range_of_dtype
 from zymase.errors import SourceLine
 from zymase.hlo import BOOL, INDEX, DType
@@ -187,6 +188,10 @@ def const(value: Any, dtype: Any = INDEX) -> Node:
         with np.errstate(all="ignore"):
             return make("const", dtype, (), dtype.type(value))
     return make("const", dtype, (), bool(value) if dtype == BOOL else _wrapped(int(value), dtype))
+
+
+def identity(combiner: str, dtype: DType) -> Node:
+    return const(hlo.identity(combiner, dtype), dtype)
 
 
 def _wrapped(number: int, dtype: DType) -> int:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import ml_dtypes
 import numpy as np
 
 from zymase import hlo
-from zymase.backends.cpu.codegen.bfloat16 import BFLOAT16
 from zymase.backends.fusion import LAYOUT_CONSTRAINT
 from zymase.hlo import Block, Function, Op, Value
 from zymase.hlo.composites.cumulative import CUMULATIVE
 from zymase.hlo.rewrite import live_ops, rebuilt
 
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 MOVES = ("broadcast_in_dim", "transpose", "slice", "reverse", "dynamic_slice", "gather", "reshape")
 BARRIERS = ("optimization_barrier", LAYOUT_CONSTRAINT)
 _ARRANGING = {*MOVES, "concatenate", "pad", "constant", "iota", hlo.CHECK, *BARRIERS}

@@ -230,7 +230,7 @@ class Scope:
         )
 
     def without_small_reads(self, x: Tensor, buffer: Buffer) -> Tensor:
-        """With copies of the rows or columns of the buffer that it reads, so that it may replace it."""
+        """With copies of the rows or columns that it reads, so that it may replace the buffer."""
         axes, new = axes_of(x.shape), {}
         # Otherwise a second array costs less than fetching a column from other cores does.
         pays = buffer in x.node.buffers and (buffer.nbytes > _WORTH_REUSING or has_spans([x.node]))

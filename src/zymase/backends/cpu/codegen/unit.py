@@ -10,13 +10,13 @@ from zymase import hlo
 from zymase.backends.cpu import costs
 from zymase.backends.cpu.blocking import with_blocks
 from zymase.backends.cpu.codegen import lowering, nodes
-from zymase.backends.cpu.codegen.bfloat16 import without_bfloat16
-from zymase.backends.cpu.codegen.complex_pairs import without_complex
-from zymase.backends.cpu.codegen.layouts import with_layouts
 from zymase.backends.cpu.codegen.llvm.kernel import Writer
 from zymase.backends.cpu.codegen.llvm.probes import Probes
 from zymase.backends.cpu.codegen.llvm.text import Module
 from zymase.backends.cpu.codegen.regions import with_regions_outlined
+from zymase.backends.cpu.codegen.rewrites.bfloat16 import without_bfloat16
+from zymase.backends.cpu.codegen.rewrites.complex_pairs import without_complex
+from zymase.backends.cpu.codegen.rewrites.layouts import with_layouts
 from zymase.backends.cpu.codegen.statements import Buffer, Loop, everything_in
 from zymase.hlo import Function, Value
 from zymase.hlo.abi import ALIGNMENT, Kernel, KernelSource, Processor

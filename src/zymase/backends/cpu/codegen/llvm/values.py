@@ -17,8 +17,7 @@ from zymase.backends.cpu.codegen.llvm.text import (
     vector_of,
 )
 from zymase.backends.cpu.codegen.llvm.transposes import transposer
-from zymase.backends.cpu.codegen.nodes import Node, const
-from zymase.backends.cpu.codegen.reductions import identity
+from zymase.backends.cpu.codegen.nodes import Node, const, identity
 from zymase.backends.cpu.codegen.schedule import Segment, segments
 from zymase.backends.cpu.codegen.statements import Buffer
 from zymase.hlo import BOOL, INDEX, DType

@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from zymase.backends.cpu.codegen import costs, nodes, schedule
 from zymase.backends.cpu.codegen.dependence import counter_of, has_independent_steps
+from zymase.backends.cpu.codegen.loops import vectorising
 from zymase.backends.cpu.codegen.loops.forwarding import forward_stores
-from zymase.backends.cpu.codegen.loops.vectorising import as_nest
 from zymase.backends.cpu.codegen.loops.versioning import versioned
 from zymase.backends.cpu.codegen.nodes import Node, const
 from zymase.backends.cpu.codegen.scope import Scope
@@ -48,8 +48,10 @@ def improved(scope: Scope, loop: Loop, first: Node | None, is_independent: bool)
 def _improved(scope: Scope, first: Node, loop: Loop, is_independent: bool = False) -> Block:
     if has_independent_steps(loop, is_independent):
         loop.independent = counter_of(loop)
-        return as_nest(loop, first, scope.processor) or [loop]
-    is_modest = 8 <= loop.steps <= _MOST_STEPS and len(loop.body) <= _MOST_STATEMENTS
+        return vectorising.as_nest(loop, first, scope.processor) or [loop]
+    is_modest = (
+        vectorising.FEWEST_STEPS <= loop.steps <= _MOST_STEPS and len(loop.body) <= _MOST_STATEMENTS
+    )
     return (is_modest and _Parts(scope, loop, first).distributed()) or forward_stores(loop)
 
 
@@ -180,7 +182,7 @@ class _Parts:
         if not has_independent_steps(work, False):
             return None
         work.independent = counter_of(work)
-        faster = as_nest(work, self._first, self._scope.processor)
+        faster = vectorising.as_nest(work, self._first, self._scope.processor)
         if not faster and (carried or not schedule.is_worth_sharing(work, self._scope.processor)):
             return None
         again = Assign([self._counter], [self._first])

@@ -9,12 +9,12 @@ from zymase.backends.cpu.codegen.nodes import Node
 from zymase.backends.cpu.codegen.statements import Assign, Block, Branch, Loop, Nest, Store
 from zymase.hlo.abi import Processor
 
-_FEWEST_STEPS, _MOST_NODES, _MOST_SELECTED = 8, 200, 5
+FEWEST_STEPS, _MOST_NODES, _MOST_SELECTED = 8, 200, 5
 
 
 def as_nest(loop: Loop, first: Node, processor: Processor) -> Block | None:
     """`first` is the value that the counter starts from."""
-    if not loop.independent or not _FEWEST_STEPS <= loop.steps < math.inf:
+    if not loop.independent or not FEWEST_STEPS <= loop.steps < math.inf:
         return None
     (counter, end), axis, stores = loop.independent, nodes.axis(0, int(loop.steps)), list[Store]()
     if len(loop.body) > _MOST_NODES or not _fuse(loop.body[:-1], {counter: first + axis}, stores):

@@ -14,7 +14,7 @@ import numpy as np
 
 from zymase.backends.cpu.codegen import nodes
 from zymase.backends.cpu.codegen.dependence import counter_of
-from zymase.backends.cpu.codegen.loops.vectorising import as_nest
+from zymase.backends.cpu.codegen.loops import vectorising
 from zymase.backends.cpu.codegen.nodes import Node
 from zymase.backends.cpu.codegen.statements import (
     Assign,
@@ -37,7 +37,12 @@ def versioned(
 ) -> Block | None:
     inner, counted = [*everything_in(loop.body)], counter_of(loop)
     is_scalar = not any(isinstance(x, Nest) and x.axes for x in inner)
-    if not counted or len(inner) > _MOST_STATEMENTS or not is_scalar or loop.steps < 8:
+    if (
+        not counted
+        or len(inner) > _MOST_STATEMENTS
+        or not is_scalar
+        or loop.steps < vectorising.FEWEST_STEPS
+    ):
         return None
     if not all(isinstance(x, Assign | Branch | Check | Nest) for x in inner):
         return None
@@ -61,7 +66,7 @@ def versioned(
     found = None
     if (gaps := _gaps(fast, position, changing)) is not None:
         fast.independent = counted
-        if found := as_nest(fast, first, processor):
+        if found := vectorising.as_nest(fast, first, processor):
             found[0].shareable = ()  # type: ignore[attr-defined]
             tests += [nodes.compare("GE", gap, 0) for gap in gaps]
         fast.independent = None

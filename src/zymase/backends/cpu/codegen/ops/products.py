@@ -19,7 +19,7 @@ import numpy as np
 from zymase import hlo
 from zymase.backends.cpu.codegen import costs, nodes
 from zymase.backends.cpu.codegen.nodes import Node, const, nonnegative
-from zymase.backends.cpu.codegen.reductions import reduced
+from zymase.backends.cpu.codegen.ops.reductions import reduced
 from zymase.backends.cpu.codegen.scope import Scope, has_spans
 from zymase.backends.cpu.codegen.statements import Product, Tile
 from zymase.backends.cpu.codegen.tensors import Tensor, are_mergeable, axes_of, flat

@@ -11,20 +11,16 @@ import numpy as np
 
 from zymase import hlo
 from zymase.backends.cpu.codegen import costs, nodes
-from zymase.backends.cpu.codegen.nodes import Node, const, nonnegative
+from zymase.backends.cpu.codegen.nodes import Node, const, identity, nonnegative
 from zymase.backends.cpu.codegen.scope import Scope, has_spans
 from zymase.backends.cpu.codegen.statements import Store
 from zymase.backends.cpu.codegen.tensors import Tensor, are_mergeable, axes_of, flat, within
-from zymase.hlo import BOOL, DType, Op, Shape
+from zymase.hlo import BOOL, Op, Shape
 
 _UNROLLED_NODES, _UNROLLED_TERMS = 120, 4
 _ROWS_AT_ONCE = 16
 """More would be more streams than the processor prefetches."""
 _BLOCK_BYTES = 1 << 15
-
-
-def identity(combiner: str, dtype: DType) -> Node:
-    return const(hlo.identity(combiner, dtype), dtype)
 
 
 def _folded(combiner: str, x: Tensor, kept: int, most_unrolled: int = _UNROLLED_TERMS) -> Tensor:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from zymase import hlo
 from zymase.backends.cpu.codegen import nodes
 from zymase.backends.cpu.codegen.nodes import const
-from zymase.backends.cpu.codegen.products import Factor, as_floats, contracted, in_memory
-from zymase.backends.cpu.codegen.reductions import spread
+from zymase.backends.cpu.codegen.ops.products import Factor, as_floats, contracted, in_memory
+from zymase.backends.cpu.codegen.ops.reductions import spread
 from zymase.backends.cpu.codegen.scope import Scope
 from zymase.backends.cpu.codegen.statements import Nest, Store
 from zymase.backends.cpu.codegen.tensors import Tensor, axes_of, flat

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import ml_dtypes
 import numpy as np
 
 from zymase import hlo
+from zymase.backends.cpu.codegen.regions import BARRIERS, BFLOAT16, MOVES
 from zymase.hlo import Function, Op, TensorType, Value
 from zymase.hlo.rewrite import live_ops
 
-BFLOAT16, BITS = np.dtype(ml_dtypes.bfloat16), np.dtype(np.uint16)
-_WIDE = np.dtype(np.float32)
-ON_BITS = (
-    *("broadcast_in_dim", "transpose", "slice", "reverse", "dynamic_slice", "gather", "reshape"),
-    *("concatenate", "pad", "dynamic_update_slice", "select", "bitcast_convert"),
-    "optimization_barrier",
+BITS, _WIDE = np.dtype(np.uint16), np.dtype(np.float32)
+_ON_BITS = (
+    *MOVES,
+    *BARRIERS,
+    "concatenate",
+    "pad",
+    "dynamic_update_slice",
+    "select",
+    "bitcast_convert",
 )
 
 
@@ -48,7 +51,7 @@ def _op(op: Op, inputs: list[Value]) -> list[Value]:
         return hlo.copy(op, inputs).results
     if op.kind == "constant":
         return [hlo.constant(op.attrs["value"].view(BITS))]
-    if op.kind in ON_BITS:
+    if op.kind in _ON_BITS:
         return hlo.copy(op, inputs, _as(BITS, op.results)).results
     if op.kind not in hlo.PRODUCTS:
         pairs = zip(operands, op.operands, strict=True)

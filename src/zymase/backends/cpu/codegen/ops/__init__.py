@@ -1,0 +1,1 @@
+"""Lowers the ops on arrays, by family."""

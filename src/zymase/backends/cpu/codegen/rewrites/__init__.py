@@ -1,0 +1,1 @@
+"""Rewrites of a kernel's function, before it is lowered."""
