@@ -23,7 +23,7 @@ def _loss(layers, x):
 
 
 def _own_seconds(depth: int, device: str) -> tuple[int, float, float]:
-    """The ops of a training step, and its first call's time outside and inside XLA."""
+    """The ops of a training step, and its first call's time outside and inside LLVM and XLA."""
 
     @zy.compile(device=device)
     def step(layers, x):
@@ -37,8 +37,8 @@ def _own_seconds(depth: int, device: str) -> tuple[int, float, float]:
     step(layers, x)
     seconds = time.perf_counter() - start
     report = step._specializations[0].report
-    xla = report._seconds["XLA compilation"]
-    return report._ops.total(), seconds - xla, xla
+    native = sum(report._seconds.get(f"{name} compilation", 0) for name in ("LLVM", "XLA"))
+    return report._ops.total(), seconds - native, native
 
 
 _numbers = itertools.count()
@@ -84,7 +84,7 @@ _GROWING = {
 
 
 def _first_call(make, size: int, device: str) -> tuple[float, int]:
-    """Its CPU time, with XLA's, and the peak of Python's memory in another first call."""
+    """Its CPU time, with LLVM's and XLA's, and the peak of Python's memory in another first call."""
     f, x = make(size, np.random.default_rng().random())
     gc.collect()
     start = time.process_time()
@@ -110,9 +110,10 @@ def _growth(device: str) -> None:
 
 def suite(options: Options) -> None:
     _own_seconds(1, options.device)  # The first trace of a process also rewrites the source.
-    tables.print_header("First call of a step", "Ops", "zymase, s", "XLA, s", "zymase, us an op")
+    columns = "Ops", "zymase, s", "LLVM and XLA, s", "zymase, us an op"
+    tables.print_header("First call of a step", *columns)
     for depth in _DEPTHS:
-        ops, own, xla = _own_seconds(depth, options.device)
-        cells = f"{ops:,}", f"{own:.2f}", f"{xla:.2f}", f"{own / ops * 1e6:.0f}"
+        ops, own, native = _own_seconds(depth, options.device)
+        cells = f"{ops:,}", f"{own:.2f}", f"{native:.2f}", f"{own / ops * 1e6:.0f}"
         tables.print_row(f"{depth} residual layers", *cells)
     _growth(options.device)

@@ -50,6 +50,20 @@ def test_values_and_gradients_are_numpys(name):
     np.testing.assert_allclose(found, change / (2 * step), rtol=1e-6)
 
 
+def test_a_scalar_bound_is_not_sliced():
+    module = zy.Module.parse("""
+    func.func @main(%a: tensor<50x30xf64>, %b: tensor<30x40xf64>, %top: tensor<f64>)
+        -> tensor<1x40xf64> {
+      %low = stablehlo.negate %top : tensor<f64>
+      %c = stablehlo.dot %a, %b : (tensor<50x30xf64>, tensor<30x40xf64>) -> tensor<50x40xf64>
+      %d = stablehlo.clamp %low, %c, %top
+        : (tensor<f64>, tensor<50x40xf64>, tensor<f64>) -> tensor<50x40xf64>
+      %row = stablehlo.slice %d [7:8, 0:40] : (tensor<50x40xf64>) -> tensor<1x40xf64>
+      return %row : tensor<1x40xf64>
+    }""")
+    np.testing.assert_array_equal(module(A, B, 9.0), np.clip(A @ B, -9, 9)[7:8])
+
+
 def test_the_gradient_of_a_mean_needs_no_full_product():
     slopes = zy.compile(zy.grad(lambda a, b: np.mean(a @ b), (0, 1)), device="cpu")
     np.testing.assert_allclose(slopes(A, B)[1], A.T @ np.full((50, 40), 1 / 2000), atol=1e-15)

@@ -71,7 +71,8 @@ def _inline(block: Block, inputs: Sequence[Value]) -> list[Value]:
 
 def _sliced(x: Value, ranges: Mapping[int, range]) -> Value:
     every = [ranges.get(axis, range(length)) for axis, length in enumerate(x.shape)]
-    return hlo.slice_(x, *zip(*((r.start, r.stop, r.step) for r in every), strict=True))
+    starts, stops = [r.start for r in every], [r.stop for r in every]
+    return hlo.slice_(x, starts, stops, [r.step for r in every])
 
 
 def _part(x: Value, ranges: Sequence[range], way: set[Op], copies: Mapping[Value, Value]) -> Value:
