@@ -84,7 +84,7 @@ _GROWING = {
 
 
 def _first_call(make, size: int, device: str) -> tuple[float, int]:
-    """Its CPU time, with LLVM's and XLA's, and the peak of Python's memory in another first call."""
+    """Its whole CPU time, and the peak of Python's memory in another first call."""
     f, x = make(size, np.random.default_rng().random())
     gc.collect()
     start = time.process_time()

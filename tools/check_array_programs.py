@@ -16,9 +16,9 @@ def main():
     options = parser.parse_args()
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
     from support.programs import arrays
-    from support.quick_code import quick_code
+    from support.quick_code import start_quick_code
 
-    quick_code().start()
+    start_quick_code()
     passed = differentiated = failures = 0
     for seed in range(options.first_seed, options.first_seed + options.programs // BATCH):
         source = random.Random(seed)

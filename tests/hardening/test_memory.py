@@ -7,9 +7,9 @@ import pytest
 SCRIPT = """
 import resource
 import numpy as np, zymase as zy
-from support.quick_code import quick_code
+from support.quick_code import start_quick_code
 
-quick_code().start()
+start_quick_code()
 
 def function(number):
     table = np.full(25_000, float(number))

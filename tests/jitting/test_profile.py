@@ -64,6 +64,14 @@ def test_an_equal_program_on_other_lines_keeps_its_own():
         assert [*times(zy.jit(function).profile(A), function)] == [1]
 
 
+@pytest.mark.parametrize("last", [np.cos, np.sort])
+def test_an_argument_that_is_read_where_it_lies(last):
+    def run(a):
+        return last(np.sin(a))
+
+    assert [*times(zy.jit(run).profile(np.ones((200, 200))), run)] == [1]
+
+
 def test_an_error_passes_and_the_profiler_stops():
     pick = zy.jit(lambda a, i: a[i] * 2)
     with pytest.raises(IndexError):

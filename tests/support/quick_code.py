@@ -15,6 +15,7 @@ _OPTIONS = {
     "xla_cpu_parallel_codegen_split_count": 1,
 }
 _usual_options = options.compiler_options
+_FOR_GOOD = contextlib.ExitStack()
 
 
 def _options(function, target):
@@ -33,3 +34,8 @@ def quick_code():
     """Not for guard pages: LLVM's quickest selection of instructions may read past a scalar."""
     with quick_xla(), mock.patch.object(compiler, "optimisation_level", lambda: 0):
         yield
+
+
+def start_quick_code():
+    """For the rest of the process."""
+    _FOR_GOOD.enter_context(quick_code())

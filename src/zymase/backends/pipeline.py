@@ -101,7 +101,7 @@ def prepare(
         if is_watched := is_watched or bool(kernels and any(x.is_watched for x in kernels.kernels)):
             function = watching.with_loops_watched(function)
         if kernels:
-            addressed = codegen.read_in_place(function, lendable)
+            addressed = [] if is_direct else codegen.read_in_place(function, lendable)
             function = codegen.linked(function, len(kernels.kernels), addressed, is_watched)
         if sites := effects.effect_sites(function):
             unstopped = loops_that_run_out(function) if target.platform == "gpu" else ()

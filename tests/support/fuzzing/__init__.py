@@ -13,7 +13,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from support.quick_code import quick_code
+from support.quick_code import start_quick_code
 
 TARGETS = ("modules", "checkpoints", "functions", "sizes")
 REFUSED = "refused: "
@@ -45,7 +45,7 @@ def campaign(target, seeds):
 def work(target, seeds):
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     resource.setrlimit(resource.RLIMIT_DATA, (BYTES, resource.getrlimit(resource.RLIMIT_DATA)[1]))
-    quick_code().start()
+    start_quick_code()
     attempt = importlib.import_module(f"support.fuzzing.{target}").attempt
     for seed in seeds:
         print(f"\0{seed}", flush=True)
