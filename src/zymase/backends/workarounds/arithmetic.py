@@ -158,6 +158,19 @@ def _tanh(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
     return [hlo.select(hlo.abs_(x) > 2, hlo.select(x < 0, -far, far), hlo.tanh(x))]
 
 
+@WORKAROUNDS.on("chlo.sinh", "chlo.cosh")
+def hyperbolic(op: Op, inputs: list[Value], target: Target | None = None) -> list[Value] | None:
+    """CHLO's formulas lose digits as the operand grows."""
+    (x,) = inputs
+    if x.dtype not in (np.float32, np.float64):
+        return None
+    seal = _sealed if target else lambda y: y
+    root = seal(hlo.exponential(0.5 * x))  # Its square may overflow where half of that does not.
+    rising, falling = seal(0.5 * root) * root, seal(0.5 / root) / root
+    far = rising - falling if op.kind == "chlo.sinh" else rising + falling
+    return [hlo.select(hlo.abs_(x) < 1, hlo.copy(op, inputs).result, far)]
+
+
 @WORKAROUNDS.on("chlo.erf")
 def _erf(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
     """XLA's approximation passes 1."""

@@ -3,6 +3,7 @@
 import math
 
 from zymase import hlo
+from zymase.backends.workarounds.arithmetic import hyperbolic
 from zymase.backends.workarounds.movement import may_read_other_elements
 from zymase.hlo import Function, Op, Value
 from zymase.hlo.rewrite import Patterns
@@ -17,6 +18,7 @@ def for_any_consumer(function: Function) -> Function:
         return _PATTERNS.apply(function)
 
 
+_PATTERNS.on("chlo.sinh", "chlo.cosh")(hyperbolic)
 # The newest JAX emits these three, which the artifact's version of StableHLO lacks.
 _PATTERNS.on("exp2")(lambda op, inputs: [hlo.power(2, inputs[0])])
 _PATTERNS.on("fma")(lambda op, inputs: [inputs[0] * inputs[1] + inputs[2]])

@@ -38,12 +38,15 @@ def _extreme(
     keepdims = keepdims is not NO_VALUE and keepdims
     options: dict[str, Any] = {"axis": axis, "keepdims": keepdims, "where": where}
     result = skipping.reduce(a, initial=initial, **options)
-    if hlo.is_float(a.dtype):  # The same value, but its derivative is shared evenly among ties.
+    if hlo.is_float(a.dtype):  # The same value, but quicker, and ties share its derivative.
         plain = np.maximum if skipping is np.fmax else np.minimum
         fill = hlo.lowest(a.dtype) if skipping is np.fmax else hlo.highest(a.dtype)
         start = initial if initial is NO_VALUE or initial is None else _filled(initial, fill)
         best = plain.reduce(_filled(a, fill), initial=start, **options)
-        result = converted(np.where(np.isnan(result), np.nan, best), a.dtype)
+        has_number = np.any(~np.isnan(a), **options)
+        if initial is not NO_VALUE and initial is not None:
+            has_number = has_number | ~np.isnan(initial)
+        result = converted(np.where(has_number, best, np.nan), a.dtype)
     return into_out(result, out, "unsafe")
 
 

@@ -16,11 +16,6 @@ def parts(x: Value) -> tuple[Value, Value]:
     return hlo.real(x), hlo.imag(x)
 
 
-def with_slope_of(value: Value, x: Value) -> Value:
-    """`value`, which is constant to the derivative, moving as the finite `x` does."""
-    return value - (hlo.stop_gradient(x) - x)
-
-
 @kernel(np.isnan, widen=False)
 def isnan(x: Value) -> Value:
     return hlo.is_nan(x) if hlo.is_inexact(x.dtype) else hlo.full(x.shape, False, bool)

@@ -11,7 +11,10 @@ from zymase.hlo import Value
 from zymase.hlo.composites.cumulative import COMBINERS
 from zymase.hlo.composites.stacking import surrogate
 from zymase.numpy_ops.ufuncs.calls import kernel
-from zymase.numpy_ops.ufuncs.floats import frexp, isinf, parts, signbit, with_slope_of
+from zymase.numpy_ops.ufuncs.floats import bits_of, isinf, parts, signbit
+
+_LOG10_OF_2 = 0.301025390625, 4.605038981195214e-06
+"""In parts. The first has an exact product with any exponent."""
 
 for _ufunc, _op in (
     (np.exp, hlo.exponential),
@@ -26,15 +29,12 @@ for _ufunc, _op in (
 
 
 def _hyperbolic(name: str, x: Value) -> Value:
-    """CHLO's formulas lose digits as a real operand grows, and as a complex one shrinks."""
-    if hlo.is_complex(x.dtype):
-        (a, b), other = parts(x), "cosh" if name == "sinh" else "sinh"
-        real, factor = _hyperbolic(name, a) * hlo.cosine(b), _hyperbolic(other, a)
-        return hlo.complex_(real, hlo.select(isinf(factor) & hlo.eq(b, 0), b, factor * hlo.sine(b)))
-    root = hlo.exponential(0.5 * x)  # Its square may overflow where half of that does not.
-    rising, falling = 0.5 * root * root, 0.5 / root / root
-    far = rising - falling if name == "sinh" else rising + falling
-    return hlo.select(hlo.abs_(x) < 1, hlo.chlo(name, x), far)
+    """CHLO's formulas lose digits as a complex operand shrinks."""
+    if not hlo.is_complex(x.dtype):
+        return hlo.chlo(name, x)
+    (a, b), other = parts(x), "cosh" if name == "sinh" else "sinh"
+    real, factor = hlo.chlo(name, a) * hlo.cosine(b), hlo.chlo(other, a)
+    return hlo.complex_(real, hlo.select(isinf(factor) & hlo.eq(b, 0), b, factor * hlo.sine(b)))
 
 
 def _swapped(z: Value) -> Value:
@@ -108,14 +108,29 @@ def _scaled(z: Value, factor: float) -> Value:
 
 def _logarithm(base: int, x: Value) -> Value:
     """Exact at the powers of the base, where code often takes a floor or a ceiling."""
-    natural, factor = hlo.log(x), 1 / math.log(base)
+    factor = 1 / math.log(base)
     if hlo.is_complex(x.dtype):
-        return _scaled(natural, factor)
-    result = natural * factor
-    whole = hlo.round_nearest_even(result)
-    exact = hlo.eq(frexp(x)[0], 0.5) if base == 2 else hlo.eq(hlo.power(base, whole), x)
-    at_power = whole + with_slope_of(hlo.zeros_like(x), natural) * factor
-    return hlo.select(exact & hlo.is_finite(natural), at_power, result)
+        return _scaled(hlo.log(x), factor)
+    mantissa, exponent = _about_one(hlo.stop_gradient(x))
+    rest = hlo.log(mantissa) * factor
+    if base == 10:
+        high, low = _LOG10_OF_2
+        rest, exponent = rest + exponent * low, exponent * high
+    return surrogate(exponent + rest, hlo.log(x) * factor)
+
+
+def _about_one(x: Value) -> tuple[Value, Value]:
+    """`x` as `m * 2**e`, with `m` between the roots of a half and of two if it can be."""
+    info, is_regular = np.finfo(x.dtype), (x > 0) & (x < math.inf)
+    root = int(np.array(math.sqrt(0.5), x.dtype).view(f"i{x.dtype.itemsize}"))
+    is_tiny = x < info.tiny
+    moved = bits_of(hlo.select(is_tiny, x * 2.0**64, x)) - root
+    mantissa = hlo.bitcast_convert((moved & 2**info.nmant - 1) + root, x.dtype)
+    exponent = hlo.convert(
+        hlo.convert(hlo.shift_right_arithmetic(moved, info.nmant), np.int32), x.dtype
+    )
+    exponent = hlo.select(is_tiny, exponent - 64, exponent)
+    return hlo.select(is_regular, mantissa, x), hlo.select(is_regular, exponent, 0)
 
 
 kernel(np.log2)(functools.partial(_logarithm, 2))

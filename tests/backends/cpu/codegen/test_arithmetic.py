@@ -17,6 +17,18 @@ FUNCTIONS = {
     np.sin: mpmath.sin,
     np.cos: mpmath.cos,
     np.tanh: mpmath.tanh,
+    np.tan: mpmath.tan,
+    np.sinh: mpmath.sinh,
+    np.cosh: mpmath.cosh,
+    np.arcsin: mpmath.asin,
+    np.arccos: mpmath.acos,
+    np.arctan: mpmath.atan,
+    np.arcsinh: mpmath.asinh,
+    np.arccosh: mpmath.acosh,
+    np.exp2: lambda x: 2**x,
+    np.log2: lambda x: mpmath.log(x, 2),
+    np.log10: mpmath.log10,
+    np.cbrt: lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
     special.erf: mpmath.erf,
     special.erfc: mpmath.erfc,
 }
@@ -110,7 +122,7 @@ def test_float64_functions_are_close_to_mpmaths(width):
         with np.errstate(all="ignore"), mpmath.workprec(80):
             exact = f(x)
             is_plain = np.isfinite(exact) & np.isfinite(x) & (x != 0)
-            is_plain &= (abs(x) < 1e3) | (f in (np.sin, np.cos, np.log, np.log1p))
+            is_plain &= (abs(x) < 1e3) | (f not in (np.exp, np.expm1, np.exp2, special.erfc))
             exact[is_plain] = [float(precise(mpmath.mpf(z))) for z in x[is_plain]]
         assert_within_ulps(y, exact, x)
 
@@ -125,6 +137,44 @@ def test_powers_are_close_to_numpys(dtype):
     with np.errstate(all="ignore"):
         wide = x.astype(float)[:, None] ** np.concatenate([y, fixed])
     assert_within_ulps(np.column_stack(found), wide, np.broadcast_to(x[:, None], wide.shape))
+
+
+@pytest.mark.parametrize("width", processors.WIDTHS)
+def test_powers_of_any_size_are_within_an_ulp(width):
+    rng = np.random.default_rng(0)
+    x = np.concatenate([rng.uniform(0.5, 2, 600), np.exp(rng.uniform(-700, 700, 200))])
+    y = rng.uniform(-700, 700, x.size) / np.log(x)
+    with mpmath.workprec(80):
+        exact = np.array([float(mpmath.power(*pair)) for pair in zip(x, y, strict=True)])
+    np.testing.assert_array_max_ulp(compiled_at(width, np.power, x, y), exact, 1)
+
+
+@pytest.mark.parametrize("width", processors.WIDTHS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_powers_roots_and_logarithms_that_a_float_holds_are_exact(dtype, width):
+    info = np.finfo(dtype)
+    triples = [(a, n, a**n) for a in range(-200, 200) for n in range(60)]
+    a, n, powers = np.array([x for x in triples if abs(x[2]) <= 2 << info.nmant], dtype).T
+    twos = np.arange(info.minexp - info.nmant, info.maxexp)
+    tens = np.arange(int(np.log10(info.tiny)), int(np.log10(info.max)) + 1)
+
+    def f(a, n, twos, tens):
+        return a**n, (a * a) ** (n / 2), np.cbrt(a * a * a), np.exp2(twos), np.log10(tens)
+
+    found = compiled_at(width, f, a, n, dtype(twos), np.array([f"1e{k}" for k in tens], dtype))
+    for pair in zip(found, (powers, abs(powers), a, np.ldexp(dtype(1), twos), tens), strict=True):
+        np.testing.assert_array_equal(*pair)
+
+
+@pytest.mark.parametrize("width", processors.WIDTHS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_angles_are_close_to_numpys(dtype, width):
+    normal = np.random.default_rng(0).normal(size=200)
+    x = np.concatenate([specials(dtype), of_any_size(dtype, 99), normal], dtype=dtype)
+    y, x = (z.ravel() for z in np.meshgrid(x, x))
+    with np.errstate(all="ignore"):
+        exact = np.arctan2(y.astype(np.longdouble), x.astype(np.longdouble))
+    assert_within_ulps(compiled_at(width, np.arctan2, y, x), exact, x)
 
 
 @pytest.mark.parametrize("dtype", [np.complex64, np.complex128])

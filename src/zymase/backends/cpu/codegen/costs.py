@@ -15,6 +15,8 @@ _OP = 0.5
 _ONE_BY_ONE = 1.2
 """For an element of a vector that is loaded or stored on its own."""
 _HORIZONTAL = 6
+SHORT_ROW = 4
+"""Up to this stride, a vector is picked out of whole ones."""
 
 
 def cycles_of(x: Node) -> float:
@@ -74,7 +76,7 @@ def vectorised(
     In the loop of a fold, only what depends on its `moving` axis counts.
     """
     lanes = min(lanes_of(roots, vector_bytes), along.extent) if along else 1
-    total = sum(_access(place, along, lanes) for place in places)
+    total = sum(_store(place, places, along, lanes) for place in places)
     pending, seen = list(roots), set(roots)
     while pending:
         x = pending.pop()
@@ -104,7 +106,16 @@ def is_lane_by_lane(x: Node) -> bool:
 
 def _access(index: Node, along: Node | None, lanes: int) -> float:
     step = nodes.stride(index, along) if along else 0
-    return _OP / lanes if step in (0, 1) else 1 / lanes if step in (-1, 2) else _ONE_BY_ONE
+    if step is None or not -2 <= step <= SHORT_ROW:
+        return _ONE_BY_ONE
+    return _OP / lanes * (1 if step in (0, 1) else max(step, 2))
+
+
+def _store(place: Node, places: Sequence[Node], along: Node | None, lanes: int) -> float:
+    """Stores that fill each other's gaps are interleaved in registers."""
+    step = (nodes.stride(place, along) or 0) if along else 0
+    count = sum(x.axes == place.axes and (x - place).value is not None for x in {*places})
+    return _ONE_BY_ONE if abs(step) > 1 and step != count else _access(place, along, lanes)
 
 
 def folded(x: Node, vector_bytes: int) -> tuple[float, bool]:

@@ -29,6 +29,7 @@ _CYCLES_A_TASK, _TASKS_A_CORE = 40_000, 8
 _BYTES_A_CYCLE = 24
 _TYPICAL_STEPS = 16
 _NARROW_EDGE = 8
+_MOST_WRITTEN_OUT = 150
 _TRANSPOSING, _LEAST_TRANSPOSED, _MOST_TILES = 0.3, 256, 3
 
 
@@ -89,6 +90,14 @@ def scheduled(nest: Nest, processor: Processor) -> Schedule:
         )
         if (own := own + _TRANSPOSING * len(stand_ins)) < cycles:
             (last, transposed), lane, cycles = found, found[0][1], own
+    if not nest.serial and (rows := _short_rows(stores, usable)):
+        short, along, written_out = rows
+        places = [x.place for x in written_out]
+        own = costs.vectorised(roots_of(written_out), places, along, processor.vector_bytes)
+        if own < cycles * short.extent:
+            stores, roots = written_out, roots_of(written_out)
+            last, transposed, lane, cycles = [along], [], along, own
+            axes.remove(short)
     axes = [*(x for x in axes if x not in last), *last]
     loads = [x for x in nodes.walk(roots) if x.kind == "load"]
     traffic = sum(b.nbytes for b in {*(x.data for x in loads), *(x.buffer for x in stores)})
@@ -107,6 +116,32 @@ def scheduled(nest: Nest, processor: Processor) -> Schedule:
     ]
     shared = (is_even or long)[0] if long and tasks > 1 else None
     return Schedule(axes, stores, bool(lane), shared, tasks, transposed, cycles)
+
+
+def _short_rows(
+    stores: Sequence[Store], axes: Sequence[Node]
+) -> tuple[Node, Node, list[Store]] | None:
+    """A short last axis, the long one before it, and the stores with the short one written out.
+
+    Complex numbers and points in space lie so. Whole vectors of them are interleaved in registers.
+    """
+
+    def with_stride(step: int) -> Node | None:
+        return next(
+            (x for x in axes if all(nodes.stride(s.place, x) == step for s in stores)), None
+        )
+
+    short, parts = with_stride(1), nodes.walk(roots_of(stores))
+    if not stores or not short or short.extent > costs.SHORT_ROW or len(parts) > _MOST_WRITTEN_OUT:
+        return None
+    along, is_plain = with_stride(short.extent), all(s.only_if.value is True for s in stores)
+    if not along or along.extent < 16 or not is_plain or any(x.kind == "fold" for x in parts):
+        return None
+    each = [nodes.substitute(roots_of(stores), {short: const(i)}) for i in range(short.extent)]
+    found = [
+        Store(s.buffer, *roots[3 * i : 3 * i + 3]) for i, s in enumerate(stores) for roots in each
+    ]
+    return short, along, found
 
 
 def _is_even(condition: Node, along: Node) -> bool:

@@ -7,12 +7,13 @@ import functools
 from collections.abc import Callable, Sequence
 
 from zymase.backends.cpu.codegen import nodes, schedule
+from zymase.backends.cpu.codegen.costs import SHORT_ROW
 from zymase.backends.cpu.codegen.llvm.text import element_type
 from zymase.backends.cpu.codegen.llvm.values import Values
 from zymase.backends.cpu.codegen.nodes import Node, const
 from zymase.backends.cpu.codegen.schedule import Schedule, Segment
-from zymase.backends.cpu.codegen.statements import Buffer
-from zymase.hlo import INDEX
+from zymase.backends.cpu.codegen.statements import Buffer, Store
+from zymase.hlo import BOOL, INDEX
 
 Step = Callable[[Sequence[Node]], None]
 _MOST_SEGMENTS = 27
@@ -105,11 +106,45 @@ class Loops:
         values, stores = self._values, schedule.with_roots(self._plan.stores, roots)
         (*conditions,) = {store.only_if for store in stores if store.only_if.value is not True}
         assert len(conditions) <= 1
-        guard = values.f.only_if(values.of(*conditions)) if conditions else contextlib.nullcontext()
+        guard: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if conditions and len(stores) == 1 and not values.lane and (own := _erratic(stores[0])):
+            stores, values.diverted = [own], {own[:2]: values.of(own.only_if)}
+        elif conditions:
+            guard = values.f.only_if(values.of(*conditions))
         with guard, values.scoped():
             found = [values.as_width(store.value, values.width_of(store.place)) for store in stores]
-            for store, value in zip(stores, found, strict=True):
-                values.store(store.buffer, store.place, value)
+            while stores:
+                count = _in_a_row(stores, values.lane)
+                if count > 1:
+                    values.store_rows(*stores[0][:2], found[:count])
+                else:
+                    values.store(*stores[0][:2], found[0])
+                stores, found = stores[count:], found[count:]
+        values.diverted = {}
+
+
+def _in_a_row(stores: Sequence[Store], lane: Node | None) -> int:
+    """How many of the first stores fill the gaps between the lanes of the first."""
+    buffer, place = stores[0][:2]
+    step = lane and buffer.dtype != BOOL and nodes.stride(place, lane)
+    if not step or not 1 < step <= SHORT_ROW:
+        return 1
+    return (
+        step if [x[:2] for x in stores[:step]] == [(buffer, place + i) for i in range(step)] else 1
+    )
+
+
+def _erratic(store: Store) -> Store | None:
+    """If a mask drops it by an index out of range, which a branch would misjudge: by the mask."""
+    choice = next((x for x in nodes.linear(store.place)[0] if x.kind == "select"), None)
+    loads = {x for x in nodes.walk([store.value]) if x.kind == "load"}
+    if choice is None or not loads <= {nodes.load(*store[:2]), *nodes.unguarded([choice])}:
+        return None
+    mask, kept, dropped = choice.args
+    if nodes.substitute([store.only_if], {choice: dropped})[0].value is not False:
+        return None
+    place, value, only_if = nodes.substitute(store[1:], {choice: kept})
+    return Store(store.buffer, place, value, only_if & mask)
 
 
 def _as_run(step: Step, width: int) -> contextlib.AbstractContextManager[Step]:

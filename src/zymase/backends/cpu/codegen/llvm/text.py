@@ -15,7 +15,7 @@ from zymase.hlo.abi import THOROUGH, Processor
 _NAME = re.compile(r"%v\d+\b")
 _LOCAL = re.compile(r"(?<![\w.])[vL]\d+\b")
 _MOST_THOROUGH_LINES = 5000
-UNLIKELY = ", !prof !0"
+UNLIKELY, UNPREDICTABLE = ", !prof !0", ", !unpredictable !{}"
 
 
 def element_type(dtype: DType) -> str:

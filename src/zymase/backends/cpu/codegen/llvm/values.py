@@ -9,6 +9,7 @@ from zymase.backends.cpu.codegen import costs, maths, nodes
 from zymase.backends.cpu.codegen.llvm.instructions import Instructions, fused
 from zymase.backends.cpu.codegen.llvm.text import (
     UNLIKELY,
+    UNPREDICTABLE,
     Function,
     element_type,
     literal,
@@ -46,6 +47,8 @@ class Values:
         """The lanes that may read memory, if not all."""
         self.unsafe: frozenset[Buffer] = frozenset()
         """The buffers whose loads must stay where they are."""
+        self.diverted: dict[tuple[Buffer, Node], str] = {}
+        """The elements in whose place a spare one is read and written, unless this value holds."""
         self.prefers_libm = False
         """For a scalar, since its tables answer sooner than a series does."""
         self._vector_bytes = function.module.processor.vector_bytes
@@ -201,6 +204,11 @@ class Values:
             return self.f.offset(
                 pointer, element, self.f.integer("mul", self.known[self.lane], step)
             )
+        if holds := self.diverted.get((buffer, index)):
+            spare = self.f.variable("i64", 0)
+            return self.f.value(
+                "ptr", f"select i1 {holds}, ptr {pointer}, ptr {spare}{UNPREDICTABLE}"
+            )
         return pointer
 
     def _load(self, buffer: Buffer, index: Node, width: int) -> str:
@@ -220,10 +228,10 @@ class Values:
             )
         elif width and self._mask:
             found = self._masked("load", "p0", ("ptr", self._first_place(buffer, index)), element)
-        elif abs(step) <= 2 and step != -2:
+        elif -2 <= step <= costs.SHORT_ROW:
             count = width and abs(step) * (width - 1) + 1
             first = self._first_place(buffer, index)
-            first = f.offset(first, element, 1 - width) if step < 0 else first
+            first = f.offset(first, element, 1 - count) if step < 0 else first
             whole = vector_of(element, count)
             found = f.value(whole, f"load {whole}, ptr {first}, align 1{self._tag(buffer)}")
             found = (
@@ -301,6 +309,18 @@ class Values:
             one = f.value(element, f"extractelement {kind} {value}, i64 {lane}")
             place = f.offset(first, element, lane * (step or 0))
             f.do(f"store {element} {one}, ptr {place}, align 1")
+
+    def store_rows(self, buffer: Buffer, index: Node, columns: Sequence[str]) -> None:
+        """Each lane has a row of these, and the rows follow each other from `index` on."""
+        element, width, count = _stored(buffer.dtype), self.width, len(columns)
+        pairs = [
+            self._shuffled(x, element, width, range(2 * width), y)
+            for x, y in zip(columns[::2], [*columns[1::2], "poison"], strict=False)
+        ]
+        order = [column * width + lane for lane in range(width) for column in range(count)]
+        rows = self._shuffled(pairs[0], element, 2 * width, order, *pairs[1:])
+        place, kind = self._first_place(buffer, index), vector_of(element, count * width)
+        self.f.do(f"store {kind} {rows}, ptr {place}, align 1{self._tag(buffer)}")
 
     def _guarded(self, x: Node, width: int) -> str:
         f, ops = self.f, self._ops(x.dtype, width)

@@ -62,6 +62,7 @@ def versioned(
         # With the count, this rules out that the index wraps round in between.
         tests += [_is_below(y, length.data) for y in (*ends, end - first - 1)]
         new[usual.registers[0]], steps = index, min(steps, length.data)  # type: ignore[attr-defined]
+        new[nodes.clamp(index, 0, length.data - 1)] = index
     fast = dataclasses.replace(loop, body=_substituted(body, new), steps=steps)
     found = None
     if (gaps := _gaps(fast, position, changing)) is not None:

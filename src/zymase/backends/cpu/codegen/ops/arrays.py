@@ -113,15 +113,37 @@ def _by_columns(scope: Scope, x: Tensor, shape: hlo.Shape) -> Tensor:
     return scope.kept(x.transposed([1, 0])).transposed([1, 0]) if is_worth_it else x
 
 
+def _fills_long_rows(broadcast: Op) -> bool:
+    """Each element is then read once for a whole row, by the thread that has that row."""
+    shape, dims = broadcast.result.shape, broadcast.attrs["broadcast_dimensions"]
+    own = {dims[axis] for axis in hlo.long_axes(broadcast.operands[0].shape)}
+    return shape[-1] >= 64 and len(shape) - 1 not in own
+
+
+@hlo.once_per_block
+def _stacked_columns(block: hlo.Block) -> set[Value]:
+    """The values that nothing reads but a concatenation into short rows."""
+    return {
+        x
+        for op in block.ops
+        if op.kind == "concatenate"
+        and _are_columns(op.result.shape, op.attrs["dimension"], len(op.operands))
+        for x in op.operands
+        if block.uses[x] == 1
+    }
+
+
 def _prepare(scope: Scope, op: Op, value: Value) -> None:
     """Compute now what the op would otherwise compute again and again."""
     node = scope.live[value].node
     is_repeated = op.kind == "broadcast_in_dim" and op.result.size >= 16 * value.size
-    if is_repeated and is_column(scope.live[value]):
+    if is_repeated and is_column(scope.live[value]) and not _fills_long_rows(op):
         scope.live[value] = scope.kept(scope.live[value])
         return
     if value.size == 1 or node.kind == "load" and not node.args[0].buffers:  # noqa: RUF021
         return
+    if op.kind == "reshape" and op.result in _stacked_columns(op.result.block):
+        return  # What it shares with the other columns is computed once, where they are stored.
     is_index = op.kind == "gather" and value is op.operands[1]
     if is_index and any(x.kind == "fold" for x in nodes.walk([node])):
         scope.materialised(value)  # It may end up inside a fold that has the same axis.
@@ -139,6 +161,11 @@ def _prepare(scope: Scope, op: Op, value: Value) -> None:
         scope.materialised(value)
     elif op.kind not in MOVES or reads * 8 > value.size:
         scope.settled(value)
+
+
+def _are_columns(shape: hlo.Shape, along: int, count: int) -> bool:
+    """Whether so many parts of a concatenation each have one element of its short rows."""
+    return along == len(shape) - 1 > 0 and shape[-1] == count <= costs.SHORT_ROW
 
 
 def _concatenated(scope: Scope, parts: Sequence[Tensor], along: int, shape: hlo.Shape) -> Tensor:
@@ -160,11 +187,15 @@ def _concatenated(scope: Scope, parts: Sequence[Tensor], along: int, shape: hlo.
         assert node is not None
         return Tensor(shape, node)
     buffer = scope.buffer(math.prod(shape), parts[0].node.dtype)
+    stores = []
     for x, start in zip(parts, starts, strict=True):
-        place = flat(
-            [axis + first for axis, first in zip(axes_of(x.shape), start, strict=True)], shape
-        )
-        scope.write(x.shape, [Store(buffer, place, x.node, const(True, BOOL))])
+        index = [axis + first for axis, first in zip(axes_of(x.shape), start, strict=True)]
+        stores.append(Store(buffer, flat(index, shape), x.node, const(True, BOOL)))
+    if _are_columns(shape, along, len(parts)) and not has_spans([x.node for x in parts]):
+        scope.write(parts[0].shape, stores)
+    else:
+        for x, store in zip(parts, stores, strict=True):
+            scope.write(x.shape, [store])
     return Tensor.of(buffer, shape)
 
 
