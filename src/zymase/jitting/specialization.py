@@ -108,7 +108,9 @@ class Specialization:
         if self._options.checks and (kinds := {*recording.float_errors} - {"under"}):
             traced = with_origins_found(traced, kinds, self._ignored)  # Folding would hide some.
         function, kept = without_unused_arguments(simplify(traced), keep)
-        used = [every[position] for position in kept]
+        used = [every[position].as_it_lies() for position in kept]
+        if any(argument.order for argument in used):
+            function = simplify(_with_transposes(function, used))
         waits = outputs.for_host or any(a.result is not None and not a.on_device for a in used)
         self.program = Program(
             function,
@@ -170,6 +172,21 @@ class Specialization:
         values = self._host.evaluate([objects[index] for index in self._host_inputs])
         assert values is not None
         return [*objects, values]
+
+
+def _with_transposes(function: hlo.Function, arguments: Sequence[Argument]) -> hlo.Function:
+    """It takes each argument in its `order`, and gives a written one back so."""
+    orders = {x.result: x.order for x in arguments if x.order and x.result is not None}
+
+    def body(*args: hlo.Value) -> list[hlo.Value]:
+        given = [
+            hlo.transpose(x, hlo.inverse_permutation(argument.order)) if argument.order else x
+            for x, argument in zip(args, arguments, strict=True)
+        ]
+        results = enumerate(function(*given))
+        return [hlo.transpose(y, orders[i]) if i in orders else y for i, y in results]
+
+    return hlo.build(body, [argument.type for argument in arguments])
 
 
 def _members(given: Input) -> Sequence[int]:

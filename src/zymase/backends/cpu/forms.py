@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from zymase.passes.window_argmax import (
     window_argmax,
 )
 
-_SMALL_MATRIX, _MOST_PADS = 6, 32
+_SMALL_MATRIX, _STACK, _MOST_PADS = 6, 256, 32
 _EXTREMES = {"maximum": "GE", "minimum": "LE"}
 
 
@@ -98,12 +99,13 @@ def _first_extreme(op: Op, inputs: list[Value], target: Target) -> list[Value] |
 
 
 def _is_small_step(a: Value, target: Target) -> bool:
-    """A call of LAPACK would take longer than the work, and keep its loop from being one kernel."""
+    """A call of LAPACK would take longer than the work, and keep a loop from being one kernel."""
     builder = hlo.current_builder()
     is_small = (
         a.size > 0 and max(a.shape[-2:]) <= _SMALL_MATRIX and a.dtype.name in ("float32", "float64")
     )
-    return bool(target.processor) and is_small and builder.block is not builder.function.body
+    is_repeated = builder.block is not builder.function.body or math.prod(a.shape[:-2]) >= _STACK
+    return bool(target.processor) and is_small and is_repeated
 
 
 @FORMS.on(factorizations.LU, platform="cpu")

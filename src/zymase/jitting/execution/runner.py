@@ -38,6 +38,18 @@ class Argument(NamedTuple):
     """If the function writes it, the result that holds its new value."""
     is_padded: bool = False
     """Whether the array may be shorter than `type`. It then comes by way of the host."""
+    order: hlo.Shape | None = None
+    """If the executable takes the array transposed, the order of its axes there."""
+
+    def as_it_lies(self) -> Argument:
+        """With its axes in the order of its memory, if that spares it a copy."""
+        array = self.source.obj if isinstance(self.source, Node) else None
+        if type(array) is not np.ndarray or self.is_padded or array.flags.c_contiguous:
+            return self
+        order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+        if not (turned := array.transpose(order)).flags.c_contiguous:
+            return self
+        return self._replace(type=self.type._replace(shape=turned.shape), order=order)
 
     @property
     def is_lendable(self) -> bool:
@@ -90,7 +102,7 @@ class _Writer(Source):
         if isinstance(source, Group):
             return self._call(source.memory, "objects")
         assert isinstance(source, Node)
-        return f"objects[{source.index}]"
+        return f"objects[{source.index}]" + f".transpose({argument.order})" * bool(argument.order)
 
     def start(
         self,
@@ -303,7 +315,7 @@ def _is_in_rows(argument: Argument) -> bool:
     array = argument.source.obj if isinstance(argument.source, Node) else None
     return (
         type(array) is np.ndarray
-        and array.flags.c_contiguous
+        and (array.flags.c_contiguous or bool(argument.order))
         and array.dtype.isnative
         and not argument.is_padded
     )

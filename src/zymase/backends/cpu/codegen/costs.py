@@ -15,6 +15,8 @@ _OP = 0.5
 _ONE_BY_ONE = 1.2
 """For an element of a vector that is loaded or stored on its own."""
 _HORIZONTAL = 6
+MOST_FOLDS = 4
+"""That share one loop."""
 SHORT_ROW = 4
 """Up to this stride, a vector is picked out of whole ones."""
 

@@ -99,6 +99,21 @@ class Tensor(NamedTuple):
         return Tensor(shape, self.at(index))
 
 
+def stacked(parts: Sequence[Node], along: Node) -> Node | None:
+    """One expression for all the parts, if their indices move evenly, as those of windows do."""
+    new = {}
+    for x, y in (pending := [(parts[0], parts[1])]):
+        if x.kind == y.kind == "load" and (step := (y.args[0] - x.args[0]).value) is not None:
+            new[x] = nodes.load(x.data, x.args[0] + along * step)
+        else:
+            pending += zip(x.args, y.args, strict=False)
+    (found,) = nodes.substitute(parts[:1], new)
+    is_right = all(
+        nodes.substitute([found], {along: const(i)})[0] is x for i, x in enumerate(parts)
+    )
+    return found if is_right else None
+
+
 def within(x: Node, length: int) -> list[Node]:
     return [nonnegative(x), nonnegative(length - 1 - x)]
 

@@ -83,7 +83,8 @@ class Loops:
             hoists = is_last and all(x.value is True for x in piece.roots[2::3])
             if hoists and not vectors and len(pieces) == 1 and piece.low.high < piece.high.low:
                 step = self._with_recurrence(axis, piece, step)
-            self._values.loop(axis, piece, functools.partial(_as_run, step), vectors, hoists)
+            run = functools.partial(_as_run, step)
+            self._values.loop(axis, piece, run, vectors, hoists, piece.roots[::3])
 
     def _with_recurrence(self, axis: Node, piece: Segment, step: Step) -> Step:
         """What a step stores and the next one loads stays in a register meanwhile."""
@@ -112,6 +113,7 @@ class Loops:
         elif conditions:
             guard = values.f.only_if(values.of(*conditions))
         with guard, values.scoped():
+            values.fold_together([store.value for store in stores])
             found = [values.as_width(store.value, values.width_of(store.place)) for store in stores]
             while stores:
                 count = _in_a_row(stores, values.lane)

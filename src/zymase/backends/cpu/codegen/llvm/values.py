@@ -121,7 +121,7 @@ class Values:
             case "guard":
                 return self._guarded(x, width)
             case "fold":
-                return self._fold(x, width)
+                return self._folds([x])[0]
             case "select" if not self.width_of(test := x.args[0]):
                 kind, sides = (
                     vector_of(element_type(x.dtype), width),
@@ -340,41 +340,64 @@ class Values:
             ops.type, f"select {flags.type} {test}, {ops.type} {sides[0]}, {ops.type} {sides[1]}"
         )
 
-    def _fold(self, x: Node, width: int) -> str:
-        (term, over), f, combiner = x.args, self.f, x.data
-        ops, nothing = self._ops(x.dtype, width), identity(combiner, x.dtype)
-        total = f.variable(ops.type, ops.constant(nothing.data))
-        is_vectorised = not width and costs.folded(x, self._vector_bytes)[1]
+    def fold_together(self, roots: Sequence[Node]) -> None:
+        """Evaluate in one loop those of their folds that read the same memory."""
+        groups: list[list[Node]] = []
+        for x in nodes.unguarded(roots):
+            if x.kind == "fold" and x not in self.known:
+                fitting = (group for group in groups if self._are_alike(group[0], x))
+                group = next((group for group in fitting if len(group) < costs.MOST_FOLDS), [])
+                groups += [group] * (not group)
+                group.append(x)
+        for group in groups:
+            self.known.update(zip(group, self._folds(group), strict=True))
+
+    def _are_alike(self, x: Node, y: Node) -> bool:
+        if (x.args[1], x.axes) != (y.args[1], y.axes) or x.buffers.isdisjoint(y.buffers):
+            return False
+        has_tests = any(z.kind == "nonnegative" for z in nodes.walk([x, y]))
+        return not has_tests and len({costs.folded(z, self._vector_bytes)[1] for z in (x, y)}) == 1
+
+    def _folds(self, xs: Sequence[Node]) -> list[str]:
+        """They have the same axes."""
+        f, over, width = self.f, xs[0].args[1], self.width_of(xs[0])
+        nothings = [identity(x.data, x.dtype) for x in xs]
+
+        def variables(width: int) -> list[tuple[Instructions, str]]:
+            each = ((self._ops(x.dtype, width), x) for x in nothings)
+            return [(ops, f.variable(ops.type, ops.constant(x.data))) for ops, x in each]
+
+        totals = variables(width)
+        is_vectorised = not width and costs.folded(xs[0], self._vector_bytes)[1]
 
         @contextlib.contextmanager
         def run(own: int) -> Iterator[Callable[[Sequence[Node]], None]]:
-            wide = self._ops(x.dtype, own or width)
-            into = f.variable(wide.type, wide.constant(nothing.data)) if own else total
+            partials = variables(own) if own else totals
 
-            def step(roots: Sequence[Node]) -> None:
-                new = self.as_width(roots[0], own or width)
-                if own and self._mask:
-                    new = wide.select(self._mask, new, wide.constant(nothing.data))
-                pair = [new, f.get(into, wide.type)]
-                f.set(into, wide.type, wide.apply(fused(combiner, roots), pair))
+            def step(terms: Sequence[Node]) -> None:
+                for x, term, nothing, (ops, into) in zip(
+                    xs, terms, nothings, partials, strict=True
+                ):
+                    new = self.as_width(term, own or width)
+                    if own and self._mask:
+                        new = ops.select(self._mask, new, ops.constant(nothing.data))
+                    pair = [new, f.get(into, ops.type)]
+                    f.set(into, ops.type, ops.apply(fused(x.data, [term]), pair))
 
             yield step
-            if own:
-                part = self._across(f.get(into, wide.type), combiner, nothing, own)
+            for i, (wide, partial) in enumerate(partials if own else ()):
+                (ops, total), combiner = totals[i], xs[i].data
+                part = self._across(f.get(partial, wide.type), combiner, nothings[i], own)
                 f.set(total, ops.type, ops.apply(combiner, [f.get(total, ops.type), part]))
 
         with self.scoped():
             if not width:
                 self.lane, self.width, self._mask = None, 0, None
-            known = [
-                y for y in term.axes if y is not over and y is not self.lane and y in self.known
-            ]
-            whole = Segment(const(0), const(over.extent), [term])
-            for piece in segments(
-                over, whole, known, lambda roots: roots[0] is nothing, _MOST_SEGMENTS
-            ):
-                self.loop(over, piece, run, 4 if is_vectorised else 0)
-        return f.get(total, ops.type)
+            known = [y for y in xs[0].axes if y is not self.lane and y in self.known]
+            whole = Segment(const(0), const(over.extent), [x.args[0] for x in xs])
+            for piece in segments(over, whole, known, nothings.__eq__, _MOST_SEGMENTS):
+                self.loop(over, piece, run, (4 if len(xs) < 3 else 2) * is_vectorised)
+        return [f.get(total, ops.type) for ops, total in totals]
 
     def _across(self, x: str, combiner: str, nothing: Node, width: int) -> str:
         """Combine the lanes, by halves."""
@@ -392,8 +415,12 @@ class Values:
         run: Callable[[int], contextlib.AbstractContextManager[Callable[[Sequence[Node]], None]]],
         vectors: int,
         hoists: bool = True,
+        places: Sequence[Node] = (),
     ) -> None:
-        """Steps of up to so many `vectors`, then the rest. `run(width)` gives what does a step."""
+        """Steps of up to so many `vectors`, then the rest. `run(width)` gives what does a step.
+
+        `places` are those that a step stores to.
+        """
         f, (low, high, roots) = self.f, piece
         count, first, last = (high - low).value, self.of(low), self.of(high)
         if count == 1:
@@ -409,7 +436,7 @@ class Values:
         with self.scoped(), is_empty:
             self._hoist(roots if hoists else (), along)
             stretches = self._stretches(roots, vectors, count)
-            if is_masked := count is None and vectors > 0 and self._may_mask(roots, along):
+            if is_masked := count is None and vectors > 0 and self._may_mask(roots, places, along):
                 stretches[1:] = [(costs.lanes_of(roots, self._vector_bytes), None)]
             for number, (width, size) in enumerate(stretches):
                 has_mask = is_masked and number == 1
@@ -434,11 +461,11 @@ class Values:
                     step(roots)
                 first = end
 
-    def _may_mask(self, roots: Sequence[Node], along: Node) -> bool:
+    def _may_mask(self, roots: Sequence[Node], places: Sequence[Node], along: Node) -> bool:
         """Whether the last positions can be one vector. Only AVX-512 does that for nothing."""
         varying = [x for x in nodes.walk(roots) if along in x.axes]
         is_dense = all(nodes.stride(x.args[0], along) == 1 for x in varying if x.kind == "load")
-        is_dense &= len(roots) == 1 or all(nodes.stride(x, along) == 1 for x in roots[::3])
+        is_dense &= all(nodes.stride(x, along) == 1 for x in places)
         return (
             self._vector_bytes == 64 and is_dense and not any(map(costs.is_lane_by_lane, varying))
         )

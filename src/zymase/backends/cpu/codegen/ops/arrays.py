@@ -171,11 +171,11 @@ def _are_columns(shape: hlo.Shape, along: int, count: int) -> bool:
 def _concatenated(scope: Scope, parts: Sequence[Tensor], along: int, shape: hlo.Shape) -> Tensor:
     zeros, lengths = (0,) * len(shape), [x.shape[along] for x in parts]
     starts = [hlo.resized(zeros, along, sum(lengths[:i])) for i in range(len(parts))]
-    if (
-        len(parts) <= _MOST_LAZY_PARTS
-        and math.prod(shape) > 64
-        and all(x.node.bulk < 30 for x in parts)
-    ):
+    is_cheap = all(x.node.bulk < 30 for x in parts)
+    is_stack = is_cheap and 1 < len(parts) == shape[along]
+    if is_stack and (found := tensors.stacked([x.node for x in parts], axes_of(shape)[along])):
+        return Tensor(shape, found)
+    if is_cheap and len(parts) <= _MOST_LAZY_PARTS and math.prod(shape) > 64:
         axes, node = axes_of(shape), None
         for x, start in zip(parts, starts, strict=True):
             own = x.at([axis - first for axis, first in zip(axes, start, strict=True)])

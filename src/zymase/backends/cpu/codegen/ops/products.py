@@ -65,7 +65,8 @@ class Factor(NamedTuple):
 
 def is_tiled(op: Op, rows: int, columns: int, depth: int) -> bool:
     is_float = op.result.dtype.kind == "f"
-    return is_float and min(rows, columns) > 1 and depth > 2 and rows * columns * depth > _TINY
+    is_narrow = max(min(rows, columns), depth) <= costs.SHORT_ROW or min(rows, columns) == 1
+    return is_float and not is_narrow and depth > 2 and rows * columns * depth > _TINY
 
 
 def as_floats(

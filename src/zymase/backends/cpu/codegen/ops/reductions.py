@@ -13,7 +13,7 @@ from zymase import hlo
 from zymase.backends.cpu.codegen import costs, nodes
 from zymase.backends.cpu.codegen.nodes import Node, const, identity, nonnegative
 from zymase.backends.cpu.codegen.scope import Scope, has_spans
-from zymase.backends.cpu.codegen.statements import Store
+from zymase.backends.cpu.codegen.statements import Assign, Nest, Store, everything_in
 from zymase.backends.cpu.codegen.tensors import Tensor, are_mergeable, axes_of, flat, within
 from zymase.hlo import BOOL, Op, Shape
 
@@ -21,6 +21,8 @@ _UNROLLED_NODES, _UNROLLED_TERMS = 120, 4
 _ROWS_AT_ONCE = 16
 """More would be more streams than the processor prefetches."""
 _BLOCK_BYTES = 1 << 15
+_MOST_PASSED = 12
+"""Statements that a reduction may move ahead of, to share a pass over memory."""
 
 
 def _folded(combiner: str, x: Tensor, kept: int, most_unrolled: int = _UNROLLED_TERMS) -> Tensor:
@@ -98,8 +100,30 @@ def _in_blocks(scope: Scope, combiner: str, x: Tensor, kept: int, block: int) ->
     )
     parts = _folded(combiner, Tensor(shape, term), kept + 1)
     buffer = scope.buffer(parts.size, term.dtype)
-    scope.write(parts.shape, [Store(buffer, parts.place, parts.node, const(True, BOOL))])
+    store = Store(buffer, parts.place, parts.node, const(True, BOOL))
+    if sibling := _sibling(scope, store):
+        sibling.stores = [*sibling.stores, store]
+    else:
+        scope.write(parts.shape, [store])
     return reduced(scope, combiner, Tensor.of(buffer, parts.shape), [0])
+
+
+def _sibling(scope: Scope, store: Store) -> Nest | None:
+    """A recent nest that folds the same memory in the same way, and could do this store too."""
+    fold, parts = store.value, {*nodes.walk([store.value])}
+    for each in reversed(scope.statements[-_MOST_PASSED:]) if fold.kind == "fold" else ():
+        inner = [*everything_in([each])]
+        sets = {y for x in inner if isinstance(x, Assign) for y in x.registers}
+        if sets & parts or any(fold.buffers.intersection(x.written()) for x in inner):
+            return None
+        if not isinstance(each, Nest) or len(each.stores) >= costs.MOST_FOLDS:
+            continue
+        _, place, other, only_if = each.stores[0]
+        is_alike = place is store.place and other.kind == "fold" and other.args[1] is fold.args[1]
+        is_plain = only_if.value and not (each.serial or each.count) and {*each.axes} == place.axes
+        if is_alike and is_plain and other.buffers & fold.buffers:
+            return each
+    return None
 
 
 def spread(scope: Scope, x: Tensor, fill: Node, low: Shape, high: Shape, gaps: Shape) -> Tensor:
