@@ -185,7 +185,7 @@ def is_worth_rolling(loop: Loop, left: Count, eager: bool) -> bool:
         return loop.done > 0
     cost, least = loop.cost, WORTH_ROLLING / 2 if eager else WORTH_ROLLING
     is_nest = cost and cost.has_loops and cost.work * left > least
-    if is_nest and left > 1 and (eager or loop.done):  # Short loops multiply up in a nest.
+    if is_nest and left > 1:  # Short loops multiply up in a nest.
         return True
     if loop.done == 0:
         return bool(eager and left > 4 * LONG)

@@ -155,7 +155,7 @@ class _Writer(Source):
         return self._call(np.array, array, self.constant(tensor.dtype), f"copy={copies}, order='C'")
 
     def _buffer(self, argument: Argument, may_lend: bool, is_addressed: bool) -> str:
-        source, tensor, place, on_device, result, is_padded = argument
+        source, tensor, place, on_device, result, is_padded, _ = argument
         if isinstance(source, Slot):
             return self._call(
                 _checked(tensor, runtime.uploader(tensor, place)), f"host[{source.number}]"

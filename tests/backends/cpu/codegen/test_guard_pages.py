@@ -41,6 +41,16 @@ def wild_indices():
         assert len(calls) == len(WILD)
 
 
+def short_rows():
+    def f(p, z):
+        return p * p[0], p[::-1, 1] + p[:, -1], z[::-1] * z, p[:, 0][p[:, 1] > 0]
+
+    for width, columns in zip(processors.WIDTHS, (3, 4, 2), strict=False):
+        with processors.generating(width), guard_pages() as calls:
+            zy.compile(lambda *xs: f(*xs))(np.eye(77, columns), np.ones(77, complex))
+        assert calls
+
+
 def random_programs(first, count):
     with guard_pages() as calls:
         for seed in range(first, first + count, kernel_campaign.TOGETHER):
@@ -69,7 +79,8 @@ def in_a_child(code):
 
 
 def test_only_a_planted_fault_reaches_a_guard():
-    child = in_a_child("wild_indices(); random_programs(10_000, 40); without_a_clamp()")
+    code = "wild_indices(); short_rows(); random_programs(10_000, 40); without_a_clamp()"
+    child = in_a_child(code)
     assert child.stdout == "planted\n", child.stderr
     assert -child.returncode in (signal.SIGSEGV, signal.SIGBUS), child.stderr
 

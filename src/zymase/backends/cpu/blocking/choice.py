@@ -131,11 +131,26 @@ class _Costs:
                     self.largest_shared = max(self.largest_shared, x.nbytes)
                 else:
                     self.partial += count * x.nbytes
+        self.has_state = False
+        for op in filter(is_entered, stage.ops):
+            self._add_state_of(split, op)
         self.saved -= sum(x.nbytes for x, part in stage.entries if isinstance(part, int))
         weights = sum(x.nbytes for x, part in stage.entries if part is None)
         if weights > 4 * _CACHE and self.nests == 2 * self.heavy and weights > self.largest:
             self.saved -= 3 * weights  # All are packed beforehand, and no longer one by one.
         self.saved -= 1.5 * sum(y.nbytes for y in stage.exits if isinstance(parts.get(y), int))
+
+    def _add_state_of(self, split: Split, loop: Op) -> None:
+        """What each step of a loop passes over again is read from afar only once for a block."""
+        steps, body = LoopAnalysis(loop.operands, *loop.regions).typical_count, loop.regions[1]
+        cut = {x for x, part in split.needs[loop] if isinstance(part, int)}
+        cut |= {x for x in body.args if isinstance(split.parts.get(x), int)}
+        whole = (op for op in split.graph.ops[body] if not op.kind.startswith("dynamic"))
+        state = sum(x.nbytes for x in cut.intersection(x for op in whole for x in op.operands))
+        if state > 4 * _CACHE:
+            self.saved += (steps - 1) * state / 4
+            self.nests += 2 * steps
+            self.largest, self.has_state = max(self.largest, 8 * state), True
 
     def gain(self, blocks: Blocks, cores: int) -> float:
         count, rest = divmod(self.units, blocks.size)
@@ -143,6 +158,7 @@ class _Costs:
         is_cut_again = (
             fit < 0.25 and not self.sums and self.largest_shared < self.largest / count / 64
         )
+        is_cut_again &= not self.has_state
         fit = 0.8 if is_cut_again else fit
         gain = self.saved * _PER_FAR_BYTE * (fit if self.saved > 0 else 1)
         gain += (
