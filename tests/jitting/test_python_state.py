@@ -9,10 +9,13 @@ import gc
 import mmap
 import operator
 import queue
+import signal
 import sys
 import threading
+import time
 import types
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -20,6 +23,7 @@ import scipy.sparse
 from support.agreement import agrees, assert_same
 
 import zymase as zy
+from zymase import hlo
 
 pytestmark = pytest.mark.quick_code
 
@@ -406,3 +410,32 @@ def test_effects_on_a_librarys_object_happen_at_every_call():
         return [(doubling(X), noisy(X)) for _ in range(3)], matrix.data
 
     assert_same(calls(zy.jit), calls(lambda f: f))
+
+
+def test_handlers_that_interrupt_a_trace_are_no_part_of_it(capsys):
+    times = []
+
+    def on_collection(phase, _):
+        times.append(time.perf_counter())
+
+    def on_signal(*_):
+        print("signalled")
+
+    def interrupted_sine(x, sine=hlo.sine):
+        signal.raise_signal(signal.SIGUSR1)
+        gc.collect(0)
+        return sine(x)
+
+    before = signal.signal(signal.SIGUSR1, on_signal)
+    gc.callbacks.append(on_collection)
+    try:
+        f = zy.compile(lambda x: np.sin(x))
+        with mock.patch.object(hlo, "sine", interrupted_sine):
+            f(np.ones(3))
+        assert "signalled" in capsys.readouterr().out
+        f(np.ones(3))
+    finally:
+        gc.callbacks.remove(on_collection)
+        signal.signal(signal.SIGUSR1, before)
+    assert not capsys.readouterr().out
+    assert {*map(type, times)} == {float}

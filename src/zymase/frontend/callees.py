@@ -17,7 +17,7 @@ import numpy as np
 from zymase import tracing
 from zymase.frontend.bars import bar_maker
 from zymase.frontend.indirect_calls import without_tripwire
-from zymase.frontend.interception import is_importing, unforwarded
+from zymase.frontend.interception import is_aside, unforwarded
 from zymase.frontend.library_calls import is_traceable, library_call
 from zymase.frontend.packages import package_call
 from zymase.frontend.reads import CACHED, Reader, by_computed_name, cached_call
@@ -169,7 +169,7 @@ def _rewritten(function: types.FunctionType) -> Callable[..., object]:
 
 def tripped(function: types.FunctionType) -> Callable[..., object]:
     """What runs when Python or a library calls a function that has a tripwire."""
-    is_traced = tracing.active_trace() is not None and not is_importing(sys._getframe(1))
+    is_traced = tracing.active_trace() is not None and not is_aside(sys._getframe(1))
     return callee(function) if is_traced else without_tripwire(function)
 
 

@@ -8,11 +8,13 @@ import builtins
 import contextlib
 import dis
 import functools
+import gc
 import itertools
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -99,10 +101,25 @@ def _holds_traced_values(frame: FrameType) -> bool:
     )
 
 
-def is_importing(frame: FrameType | None) -> bool:
-    """Whether a module that the traced function imports is still running its body."""
+_interruptions: dict[int, CodeType] = {}
+"""The code of signal handlers and of the garbage collector's callbacks, which may run anywhere."""
+
+
+def _note_interruptions() -> None:
+    handlers = [*gc.callbacks, *map(signal.getsignal, range(1, signal.NSIG))]
+    functions = (x.func if type(x) is functools.partial else x for x in handlers)
+    codes = (x.__code__ for x in functions if type(x) in (FunctionType, MethodType))
+    _interruptions.clear()
+    _interruptions.update((id(code), code) for code in codes)
+
+
+def is_aside(frame: FrameType | None) -> bool:
+    """Whether it runs for an import or an interruption, which is no part of the traced function."""
     while frame is not None and frame.f_globals.get("__package__") != _CAPTURE:
-        if frame.f_code.co_filename.startswith("<frozen importlib"):
+        if (
+            frame.f_code.co_filename.startswith("<frozen importlib")
+            or id(frame.f_code) in _interruptions
+        ):
             return True
         frame = frame.f_back
     return False
@@ -121,7 +138,7 @@ class _InterceptedModule(ModuleType):
             return original
         # C code has no frame, so one that is not loading this name did not ask for it.
         is_callee = _loads(frame.f_code).get((offset_in(frame), name))
-        if is_callee is None or is_importing(frame):
+        if is_callee is None or is_aside(frame):
             return original
         if indexable := route_of(original).indexable:
             return indexable
@@ -135,11 +152,7 @@ def _seen_without_source(original: Callable[..., object]) -> Callable[..., objec
     @functools.wraps(original)
     def forward(*args: object, **kwargs: object) -> object:
         frame = sys._getframe(1)
-        if (
-            active_trace() is None
-            or is_library_file(frame.f_code.co_filename)
-            or is_importing(frame)
-        ):
+        if active_trace() is None or is_library_file(frame.f_code.co_filename) or is_aside(frame):
             return original(*args, **kwargs)
         return host.effect(original, args, kwargs)
 
@@ -170,6 +183,8 @@ def _imported() -> Iterator[ModuleType]:
 def intercepting() -> Iterator[None]:
     global _traces
     with _lock:
+        if not _traces:
+            _note_interruptions()
         _traces += 1
         for module in _imported():
             module.__class__ = _InterceptedModule

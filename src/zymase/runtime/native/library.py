@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import hashlib
+import marshal
 import string
 import sys
 import threading
@@ -103,16 +104,16 @@ def support_text(processor: Processor) -> str:
     )
 
 
-def _code(text: str, processor: Processor) -> tuple[bytes, Origin]:
+def _code(text: str, processor: Processor) -> tuple[list[bytes], Origin]:
     level = compiler.optimisation_level()
-    key = repr(("kernels", text, processor, compiler.version(), level)).encode()
+    key = repr(("objects", text, processor, compiler.version(), level)).encode()
     with hlo.timed("disk cache"):
         if saved := disk_cache.read(key):
-            return saved, "disk"
+            return marshal.loads(saved), "disk"
     with hlo.timed("LLVM compilation"):
         code = interruptible(functools.partial(compiler.machine_code, text, processor))
     with hlo.timed("disk cache"):
-        disk_cache.write(key, code)
+        disk_cache.write(key, marshal.dumps(code))
     return code, "compiled"
 
 
@@ -160,7 +161,7 @@ class _Owner:
 
 
 class Library:
-    def __init__(self, source: KernelSource, code: bytes) -> None:
+    def __init__(self, source: KernelSource, code: list[bytes]) -> None:
         host = compiler.host_processor()
         assert host is not None
         with _lock:

@@ -47,12 +47,12 @@ def assembly(function, processor):
 
 
 def test_kernels_and_their_support_compile(processor):
-    assert b"zymase_handler" in compiler.machine_code(library.support_text(processor), processor)
+    assert b"zymase_handler" in compiler.machine_code(library.support_text(processor), processor)[0]
     first = 100 * [*PROCESSORS.values()].index(processor)
     cases = [draw_case(seed)._replace(expected=[]) for seed in range(first, first + 10)]
     with processors.low_thresholds("threads", "tiles", "transposes"):
         text = kernel_text(kernel_campaign.joined(cases).function, processor)
-    assert b"kernel0" in compiler.machine_code(text, processor)
+    assert b"kernel0" in b"".join(compiler.machine_code(text, processor))
 
 
 def test_only_a_matrix_product_is_contracted(processor):
