@@ -170,7 +170,7 @@ from zymase.hlo.ops.reductions import (
 )
 from zymase.hlo.ops.sharding import SHARD, Split, partitioned, sharding_constraint
 from zymase.hlo.ops.sizes import NONZERO, nonzero, positions_by_rank, resize
-from zymase.hlo.scopes import scoped, timed, timing
+from zymase.hlo.scopes import rare_collections, scoped, timed, timing
 from zymase.hlo.types import (
     BOOL,
     ELEMENT_NAMES,

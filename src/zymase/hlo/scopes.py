@@ -1,6 +1,7 @@
 """State that lasts for a `with` block, such as the clock of the compiler's stages."""
 
 import contextlib
+import gc
 import time
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -8,6 +9,7 @@ from typing import TypeVar
 
 _T = TypeVar("_T")
 _seconds: ContextVar[dict[str, float] | None] = ContextVar("zymase.hlo.seconds", default=None)
+_OBJECTS_A_COLLECTION = 200_003
 
 
 @contextlib.contextmanager
@@ -40,3 +42,18 @@ def timed(name: str) -> Iterator[None]:
         yield
     finally:
         seconds[name] += time.perf_counter() - sum(seconds.values()) - start
+
+
+@contextlib.contextmanager
+def rare_collections() -> Iterator[None]:
+    """Compiling makes many objects that last, and the garbage collector keeps walking them all."""
+    usual = gc.get_threshold()[0]
+    if not 0 < usual < _OBJECTS_A_COLLECTION:  # An outer block or another thread has raised it.
+        yield
+        return
+    try:
+        gc.set_threshold(_OBJECTS_A_COLLECTION)
+        yield
+    finally:
+        if gc.get_threshold()[0] == _OBJECTS_A_COLLECTION:  # Else the traced code has set its own.
+            gc.set_threshold(usual)

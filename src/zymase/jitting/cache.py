@@ -195,7 +195,12 @@ class TraceCache:
                 except TraceError as error:  # A result may be unreadable after a rolled loop.
                     raise tracing.RolledLoops.current().blame(error) from error.__cause__
 
-        with hlo.timing() as seconds, hlo.timed("tracing"), _room_for(first.host):
+        with (
+            hlo.rare_collections(),
+            hlo.timing() as seconds,
+            hlo.timed("tracing"),
+            _room_for(first.host),
+        ):
             recording, new = tracing.retrying(attempt, planner.first, planner.fall_back)
             new.compile(recording, seconds)
         self._history.note_traced(new.observed)

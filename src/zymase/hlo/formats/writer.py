@@ -1,7 +1,6 @@
 """Verifies modules and writes them out."""
 
 import contextlib
-import gc
 import io
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from jaxlib.mlir.passmanager import PassManager
 
 from zymase.errors import DerivativeLine, Error, ModuleError, SourceLine
 from zymase.hlo.graph import Function, symbols_of
-from zymase.hlo.scopes import timed
+from zymase.hlo.scopes import rare_collections, timed
 
 
 def verify(function: Function, stage: str, is_final: bool = False) -> Function:
@@ -72,10 +71,8 @@ def stage_failure(stage: str, function: Function, cause: BaseException) -> Modul
 @contextlib.contextmanager
 def stage(name: str, function: Function) -> Iterator[None]:
     """Report an unexpected exception as the failure of a stage that was given `function`."""
-    collects = gc.isenabled()
     try:
-        gc.disable()  # A stage makes many objects that last, and each collection walks them all.
-        with timed(name):
+        with rare_collections(), timed(name):
             yield
     except (Error, MemoryError):
         raise
@@ -83,6 +80,3 @@ def stage(name: str, function: Function) -> Iterator[None]:
         if hasattr(error, "source_line"):  # It is about the user's code, as an array too big is.
             raise
         raise stage_failure(name, function, error) from error
-    finally:
-        if collects:
-            gc.enable()

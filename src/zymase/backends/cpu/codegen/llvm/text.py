@@ -13,7 +13,7 @@ from zymase.hlo import BOOL, DType
 from zymase.hlo.abi import THOROUGH, Processor
 
 _NAME = re.compile(r"%v\d+\b")
-_LOCAL = re.compile(r"(?<![\w.])[vL]\d+\b")
+_LOCAL = re.compile(r"([vL](?<![\w.].)\d+)\b")
 _MOST_THOROUGH_LINES = 5000
 UNLIKELY, UNPREDICTABLE = ", !prof !0", ", !unpredictable !{}"
 
@@ -71,11 +71,10 @@ class Module:
 
     def define(self, signature: str, function: Function, name: str | None = None) -> str:
         """Returns its name. Equal functions that are given none become one."""
-        names: dict[str, str] = {}
-        text = _LOCAL.sub(
-            lambda m: names.setdefault(m[0], f"{m[0][0]}{len(names)}"),
-            f"{signature} #0{function.attributes()} {{\n{function.body()}\n}}",
-        )
+        parts = _LOCAL.split(f"{signature} #0{function.attributes()} {{\n{function.body()}\n}}")
+        names = {old: f"{old[0]}{i}" for i, old in enumerate(dict.fromkeys(parts[1::2]))}
+        parts[1::2] = map(names.__getitem__, parts[1::2])
+        text = "".join(parts)
         text = text.replace("@NAME", name) if name else f"internal {text}"
         return self._functions.setdefault(text, name or f"@f{len(self._functions)}")
 
