@@ -106,7 +106,7 @@ _interruptions: dict[int, CodeType] = {}
 
 
 def _note_interruptions() -> None:
-    handlers = [*gc.callbacks, *map(signal.getsignal, range(1, signal.NSIG))]
+    handlers: list[Any] = [*gc.callbacks, *map(signal.getsignal, range(1, signal.NSIG))]
     functions = (x.func if type(x) is functools.partial else x for x in handlers)
     codes = (x.__code__ for x in functions if type(x) in (FunctionType, MethodType))
     _interruptions.clear()

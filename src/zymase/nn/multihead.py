@@ -57,13 +57,23 @@ def _attend(
     for mask in [array(mask) for mask in masks if mask is not None]:
         scores = _masked(scores, mask)
     if causal:
-        queries, keys = (tracing.traced_call(np.arange, n) for n in scores.shape[-2:])
+        queries, keys = map(_positions, scores.shape[-2:])
         scores = np.where(queries[:, None] >= keys, scores, -np.inf)
     largest = stop_gradient(np.max(scores, -1, keepdims=True, initial=-np.inf))
     is_blind = largest == -np.inf
     terms = np.exp(scores - np.where(is_blind, 0, largest))
     weights = terms * (1 / np.where(is_blind, 1, np.sum(terms, -1, keepdims=True)))
     return product(cast(activated(dropout, weights), np.result_type(query, key)), value)
+
+
+def _positions(length: int) -> Any:
+    """Traced, since NumPy would compute the whole mask while tracing."""
+    is_traced = tracing.active_trace() and type(length) is int
+    return (
+        tracing.new_array(hlo.iota((length,), 0))
+        if is_traced
+        else tracing.traced_call(np.arange, length)
+    )
 
 
 def _masked(scores: Array, mask: Array) -> Array:

@@ -158,7 +158,6 @@ def _tanh(op: Op, inputs: list[Value], target: Target) -> list[Value] | None:
     return [hlo.select(hlo.abs_(x) > 2, hlo.select(x < 0, -far, far), hlo.tanh(x))]
 
 
-@WORKAROUNDS.on("chlo.sinh", "chlo.cosh")
 def hyperbolic(op: Op, inputs: list[Value], target: Target | None = None) -> list[Value] | None:
     """CHLO's formulas lose digits as the operand grows."""
     (x,) = inputs
@@ -169,6 +168,9 @@ def hyperbolic(op: Op, inputs: list[Value], target: Target | None = None) -> lis
     rising, falling = seal(0.5 * root) * root, seal(0.5 / root) / root
     far = rising - falling if op.kind == "chlo.sinh" else rising + falling
     return [hlo.select(hlo.abs_(x) < 1, hlo.copy(op, inputs).result, far)]
+
+
+WORKAROUNDS.on("chlo.sinh", "chlo.cosh")(hyperbolic)
 
 
 @WORKAROUNDS.on("chlo.erf")

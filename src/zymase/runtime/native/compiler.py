@@ -97,7 +97,7 @@ def _object_file(text: str, processor: Processor) -> bytes:
 
 
 def _emitted(machine: Any, module: Any) -> bytes:
-    """`emit_object` without llvmlite's lock, which a context and a machine of its own don't need."""
+    """`emit_object` without llvmlite's lock, as each thread has its context and machine."""
     lib = llvm.ffi.lib
     emit = lib.LLVMPY_TargetMachineEmitToMemory
     with llvm.ffi.OutputString() as error:

@@ -16,6 +16,7 @@ from zymase import hlo
 from zymase.analysis.value_numbering import origin
 from zymase.errors import TraceError, located
 from zymase.hlo import Array, Dim, DType, Shape, Value
+from zymase.hlo.composites.triangles import constant_or_triangle
 from zymase.libraries import is_users_code
 from zymase.objects import Kind
 from zymase.tracing.arrays.methods import ArrayMethods, Method, call
@@ -109,7 +110,7 @@ class TracedArray(ArrayMethods):
             self._assumption.check()
         contents = self._contents()
         if contents is not None and self._buffer.state.value is None and active_trace():
-            return hlo.constant(contents)
+            return constant_or_triangle(contents)
         return read_through(self._buffer.read(), self._chain())
 
     def _write(self, value: Value) -> None:

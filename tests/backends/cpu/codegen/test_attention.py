@@ -49,3 +49,39 @@ def test_values_and_gradients_are_numpys(form):
     with np.errstate(invalid="ignore"):
         wish = weights_of(q, k) @ v
     np.testing.assert_allclose(compiled(q, k, v, seed)[0], wish, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_memory_is_linear_in_the_length(causal):
+    def memory(length):
+        slope = zy.jit(zy.grad(lambda qkv: (nn.attention(*qkv, causal=causal) ** 2).sum()))
+        slope(np.ones((3, 2, length, 4), np.float32))
+        return slope._specializations[0].program.memory().temporary
+
+    assert memory(8192) < 2.5 * memory(4096) < 2 * 4 * 4096**2 * 2
+
+
+@pytest.mark.parametrize(
+    "triangle",
+    [
+        lambda: np.tri(1100, 1000, 7, bool),
+        lambda: ~np.tri(1000, 1100, -3, bool)[None],
+        lambda: np.triu(np.full((1024, 1024), -np.inf, np.float32), 1),
+        lambda: np.where(np.tri(1024, k=-1023), -0.0, 0.0),
+        lambda: np.tri(1024, dtype=np.int8).T,
+    ],
+)
+def test_a_large_triangular_constant_is_not_stored(triangle):
+    compiled = zy.compile(lambda x: np.where(x, triangle(), x))
+    x = np.ones(triangle().shape, bool)
+    assert compiled(x).tobytes() == triangle().tobytes()
+    assert len(str(compiled.lower(x))) < 10_000
+
+
+def test_a_constant_that_is_nearly_a_triangle_keeps_its_elements():
+    def masked(x):
+        mask = np.tri(1024)
+        mask[700, 300] = 0
+        return x * mask
+
+    np.testing.assert_array_equal(zy.compile(masked)(np.ones(1024)), masked(1))

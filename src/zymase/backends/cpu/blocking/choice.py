@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from zymase import hlo
 from zymase.analysis.costs import multiplications
 from zymase.analysis.loops import LoopAnalysis
 from zymase.backends.cpu.blocking.splits import Graph, Split, is_entered
-from zymase.backends.cpu.blocking.stages import LIGHT, Stage, Stages
+from zymase.backends.cpu.blocking.stages import LIGHT, Stage, Stages, is_huge_product
 from zymase.backends.cpu.costs import BLOCKS, op_duration
 from zymase.hlo import Block, Op, Value
 
@@ -18,10 +19,11 @@ _CACHE = 1 << 19
 """Bytes. Half of a core's own cache."""
 _PER_FAR_BYTE, _PER_NEAR_BYTE = 0.05, 0.015
 """Nanoseconds, from beyond that cache and from within it."""
+_PER_SPARED_BYTE = 4
 _PER_MEETING, _PER_NEST = 1000, 60
 """Nanoseconds: for the cores to meet and pass their data, and to start a loop nest."""
 _WORTH_IT = 40_000
-_MOST_PARTIAL_BYTES = 4 << 20
+_MOST_PARTIAL_BYTES, _MOST_BLOCK_BYTES = 4 << 20, 8 << 20
 _MOST_SEEDS = 3
 
 
@@ -85,7 +87,19 @@ def _plan(split: Split, cores: int) -> Plan:
         gain, blocks = _best_blocks(split, turn, cores) if isinstance(turn, Stage) else (0, None)
         turns.append((turn, blocks))
         total += gain
-    return Plan(split, turns, total)
+    stages = [turn for turn, blocks in turns if blocks and isinstance(turn, Stage)]
+    counts = Counter(op for stage in stages for op in _too_large(stage))
+    for op, count in counts.items():  # Memory must grow only with the operands, whatever it costs.
+        total += _PER_SPARED_BYTE * op.result.nbytes - 2 * (count - 1) * op_duration(op)
+    least = min((op.result.nbytes for op in counts), default=math.inf)
+    stored = (y.nbytes for stage in stages for y in stage.exits if y.nbytes >= least)
+    return Plan(split, turns, total - _PER_SPARED_BYTE * sum(stored))
+
+
+def _too_large(stage: Stage) -> list[Op]:
+    """Products such as attention's scores."""
+    huge = filter(is_huge_product, stage.ops)
+    return [op for op in huge if op.result.nbytes > _MOST_BLOCK_BYTES]
 
 
 def _with_counts(split: Split, ops: list[Op], count: float = 1) -> Iterator[tuple[Op, float]]:
@@ -185,13 +199,16 @@ def _best_blocks(split: Split, stage: Stage, cores: int) -> tuple[float, Blocks 
     sizes = {units // n for n in _divisors(units)[1:]}
     if costs.largest > 16 * _CACHE:
         sizes |= {units // (cores << k) for k in range(1, 12)} - {0}
+    if is_needed := bool(_too_large(stage)):
+        most_bytes = max(_MOST_BLOCK_BYTES, costs.largest_shared)
+        sizes = {n for n in sizes if costs.largest * n <= most_bytes * units} or {1}
     options = []
     for size in sorted(sizes):
         most = max(cores, _MOST_PARTIAL_BYTES // max(costs.sums, 1))
         for lanes in {1, max(n for n in _divisors(units // size) if n <= most) if cores > 1 else 1}:
             options.append((costs.gain(blocks := Blocks(units, size, lanes), cores), blocks))
     gain, best = max(options)
-    return (gain, best) if gain > _WORTH_IT / 4 else (0, None)
+    return (gain, best) if is_needed or gain > _WORTH_IT / 4 else (0, None)
 
 
 def _divisors(n: int) -> list[int]:

@@ -205,7 +205,7 @@ class Values:
                 pointer, element, self.f.integer("mul", self.known[self.lane], step)
             )
         if holds := self.diverted.get((buffer, index)):
-            spare = self.f.variable("i64", 0)
+            spare = self.f.variable("i64", "0")
             return self.f.value(
                 "ptr", f"select i1 {holds}, ptr {pointer}, ptr {spare}{UNPREDICTABLE}"
             )

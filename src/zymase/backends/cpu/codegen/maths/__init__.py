@@ -59,5 +59,5 @@ def _is_hard(x: Node) -> Node | None:
         case "power" | "atan2":
             return apply("not", first + last < math.inf)
         case "cbrt":
-            return (first > info.max / 8) | ((first < 8 * info.tiny) & (first > 0))
+            return (first > float(info.max) / 8) | ((first < 8 * float(info.tiny)) & (first > 0))
     return None

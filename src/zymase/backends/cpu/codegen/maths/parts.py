@@ -45,7 +45,8 @@ def fit(f: Callable[[Decimal], Decimal], low: float, high: float, count: int) ->
                 differences[i] -= differences[i - 1]
                 differences[i] /= points[i] - points[i - order]
         for point, difference in zip(points[::-1], differences[::-1], strict=True):
-            found = [a - point * b for a, b in zip([difference, *found], [*found, 0], strict=True)]
+            pairs = zip([difference, *found], [*found, Decimal(0)], strict=True)
+            found = [a - point * b for a, b in pairs]
     return [*map(float, found)]
 
 

@@ -22,6 +22,7 @@ from zymase.backends.cpu.codegen.statements import (
 from zymase.backends.cpu.codegen.tensors import Tensor, axes_of, flat
 from zymase.hlo import BOOL, INDEX, Op, Value
 from zymase.hlo.composites.cumulative import CUMULATIVE
+from zymase.hlo.composites.triangles import dividing_diagonal
 
 _MOST_LAZY_PARTS = 3
 
@@ -79,13 +80,11 @@ def array_op(scope: Scope, op: Op) -> Tensor:
 
 def _constant(scope: Scope, contents: hlo.Array) -> Tensor:
     """A triangle of bools becomes a comparison, so that loops can skip the other side."""
-    if contents.dtype == BOOL and contents.ndim == 2 and min(contents.shape) > 1:
+    is_mask = contents.dtype == BOOL and contents.ndim == 2
+    if is_mask and (last := dividing_diagonal(contents)) is not None:
         row, column = axes_of(contents.shape)
-        for is_lower, mask in (True, contents), (False, ~contents):
-            offset = int(mask[0].sum()) - 1 if mask[0, 0] else -int(np.argmax(mask[:, 0]))
-            if np.array_equal(mask, np.tri(len(mask), mask.shape[1], offset, bool)):
-                test = nodes.nonnegative(row + offset - column)
-                return Tensor(contents.shape, test if is_lower else nodes.apply("not", test))
+        test = nodes.nonnegative(row + last - column)
+        return Tensor(contents.shape, test if contents[-1, 0] else nodes.apply("not", test))
     return Tensor.of(scope.constant(contents), contents.shape)
 
 
