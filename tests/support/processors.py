@@ -62,9 +62,12 @@ LOW_THRESHOLDS = {
         (stages, {"_HUGE": 512}),
         (emission, {"_MOST_ROUNDS": 2}),  # Each round may double the code.
     ],
-    "reductions": [(reductions, {"_BLOCK_BYTES": 32, "_ROWS_AT_ONCE": 2})],
+    "reductions": [
+        (reductions, {"_BLOCK_BYTES": 32, "_ROWS_AT_ONCE": 2, "_WORTH_NARROWING": 2}),
+        (schedule, {"_LONG_ROW": 2, "_MANY_ROWS": 4}),
+    ],
     "tiles": [
-        (products, {"_TINY": 8, "_FAR_BYTES": 16}),
+        (products, {"_TINY": 8, "_FAR_BYTES": 16, "_OWN_CACHE": 64}),
         (tiles, {"_PANEL_VECTORS": 16, "_BLOCK_VECTORS": 8}),
     ],
     "transposes": [

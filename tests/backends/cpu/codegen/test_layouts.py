@@ -122,3 +122,33 @@ def test_many_steps_on_a_large_state_run_by_blocks():
     rng = np.random.default_rng(0)
     with processors.generating(cores=3):
         assert_as_in_numpy(f, rng.random((301, 499)), 3 + rng.random(499))
+
+
+@pytest.mark.parametrize("width", processors.WIDTHS)
+@pytest.mark.parametrize("rows", [900, 901, 903])
+def test_long_rows_are_folded_several_at_a_time(width, rows):
+    def folds(a, x, y):
+        y += a @ x
+        y[::-1] *= a.max(1)
+        a[:, 0] = a.sum(1)
+        return (a[None] * x[:2, None, None]).min(2), a[1:] @ x - y[1:]
+
+    with processors.generating(width, cores=3), processors.low_thresholds("threads"):
+        assert_as_in_numpy(folds, whole_numbers(rows, 301), whole_numbers(301), whole_numbers(rows))
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i2", "u2"])
+def test_sums_of_narrow_integers_do_not_overflow(dtype):
+    def sums(x):
+        return x.sum(), x.sum(0), x.sum(1), x[:, :127].sum(1), x[:, :128].sum(), x.sum(dtype="i2")
+
+    ends = (True,) if dtype == "?" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    compiled = zy.compile(sums)
+    for x in (np.full((67, 33_001), end, dtype) for end in ends):
+        np.testing.assert_equal(compiled(x), sums(x))
+
+
+def test_few_rows_times_a_large_matrix():
+    assert_as_in_numpy(
+        np.matmul, whole_numbers(8, 1031, dtype="f4"), whole_numbers(1031, 530, dtype="f4")
+    )

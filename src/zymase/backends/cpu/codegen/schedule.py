@@ -29,6 +29,7 @@ _CYCLES_A_TASK, _TASKS_A_CORE = 40_000, 8
 _BYTES_A_CYCLE = 24
 _TYPICAL_STEPS = 16
 _NARROW_EDGE = 8
+_LONG_ROW, _MANY_ROWS = 256, 1024
 _MOST_WRITTEN_OUT = 150
 _TRANSPOSING, _LEAST_TRANSPOSED, _MOST_TILES = 0.3, 256, 3
 
@@ -98,6 +99,11 @@ def scheduled(nest: Nest, processor: Processor) -> Schedule:
             stores, roots = written_out, roots_of(written_out)
             last, transposed, lane, cycles = [along], [], along, own
             axes.remove(short)
+    is_free = not lane and axes and axes[-1] in usable
+    if is_free and (several := _several_rows(nest, stores, axes[-1])):
+        (axes[-1], stores), cycles = several, cycles * costs.MOST_FOLDS
+        roots = roots_of(stores)
+        free.append(axes[-1])
     axes = [*(x for x in axes if x not in last), *last]
     loads = [x for x in nodes.walk(roots) if x.kind == "load"]
     traffic = sum(b.nbytes for b in {*(x.data for x in loads), *(x.buffer for x in stores)})
@@ -142,6 +148,36 @@ def _short_rows(
         Store(s.buffer, *roots[3 * i : 3 * i + 3]) for i, s in enumerate(stores) for roots in each
     ]
     return short, along, found
+
+
+def _several_rows(
+    nest: Nest, stores: Sequence[Store], along: Node
+) -> tuple[Node, list[Store]] | None:
+    """A shorter axis and its stores, which fold several long rows of a large array in one loop.
+
+    Memory gives more to several streams, and the rows share the loads of a vector.
+    """
+    parts, count = nodes.walk(roots_of(stores)), costs.MOST_FOLDS
+    folds = [x for x in parts if x.kind == "fold"]
+    if (
+        len(folds) != 1
+        or len(stores) != 1
+        or nest.serial
+        or nest.count
+        or nest.shareable is not None
+    ):
+        return None
+    (term, over), (store,) = folds[0].args, stores
+    is_large = over.extent >= _LONG_ROW and along.extent * over.extent >= _LONG_ROW * _MANY_ROWS
+    if not is_large or along.extent < _MANY_ROWS // 16 or along not in term.axes:
+        return None
+    has_tests = any(x.kind in ("nonnegative", "guard") for x in parts)
+    if has_tests or store.only_if.value is not True or not costs.is_quick([term]):
+        return None
+    group = nodes.axis(along.data[0], -(-along.extent // count))
+    # The last group may repeat the last row, and so stores the same value again.
+    rows = (nodes.apply("minimum", group * count + i, along.extent - 1) for i in range(count))
+    return group, [Store(store.buffer, *nodes.substitute(store[1:], {along: x})) for x in rows]
 
 
 def _is_even(condition: Node, along: Node) -> bool:

@@ -121,6 +121,11 @@ class Function:
         instruction = f"call {kind} @{name}({', '.join(f'{t} {x}' for t, x in args)})"
         return self.value(kind, instruction) if kind != "void" else self.do(instruction) or ""  # type: ignore[func-returns-value]
 
+    def prefetch(self, pointer: str) -> None:
+        """It cannot fault, wherever it points."""
+        hints = [("i32", n) for n in "031"]  # To read, into the first cache, as data.
+        self.call("void", "llvm.prefetch.p0", ("ptr", pointer), *hints)
+
     def integer(self, op: str, x: object, y: object) -> str:
         if op in ("smin", "smax"):
             return self.call("i64", f"llvm.{op}.i64", ("i64", str(x)), ("i64", str(y)))

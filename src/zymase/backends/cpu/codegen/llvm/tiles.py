@@ -17,11 +17,14 @@ from zymase.hlo.abi import Processor
 
 _PANEL_VECTORS, _BLOCK_VECTORS = 640, 4096
 """Processors with wider vectors have larger caches too."""
-_STREAMS = 16
+_LINE, _OWN_CACHE = 64, 1 << 20
 
 
-def _tile_function(module: Module, dtype: DType, tile: Tile) -> str:
-    """(a, row offsets, step offsets, steps, b, its stride, c, its stride, whether to add to c)"""
+def _tile_function(module: Module, dtype: DType, tile: Tile, ahead: int) -> str:
+    """(a, row offsets, step offsets, steps, b, its stride, c, its stride, whether to add to c)
+
+    It prefetches what lies so many bytes `ahead` in `b`, unless that is 0.
+    """
     f, element, lanes = (
         Function(module),
         element_type(dtype),
@@ -49,6 +52,8 @@ def _tile_function(module: Module, dtype: DType, tile: Tile) -> str:
             f.offset(b, element, f.integer("mul", k, b_stride)),
             f.get(f.offset(steps, "i64", k), "i64"),
         )
+        for j in range(0, tile.vectors * lanes * dtype.itemsize if ahead else 0, _LINE):
+            f.prefetch(f.offset(row, "i8", ahead + j))
         vectors = [
             f.value(kind, f"load {kind}, ptr {f.offset(row, kind, j)}, align 1")
             for j in range(tile.vectors)
@@ -82,9 +87,8 @@ def _tile_function(module: Module, dtype: DType, tile: Tile) -> str:
 class Blocking(NamedTuple):
     steps: int
     """Of the sum, at a time."""
-    row_tiles: int
-    panels: int
-    """These two make a block of the result."""
+    ahead: int
+    """The bytes from one stretch of `b` to the next, if that is worth prefetching."""
     blocks: tuple[int, int, int, int]
     """How many there are: by part of the sum, batch, row and column."""
     tasks: int
@@ -97,7 +101,8 @@ def blocking(x: Product, processor: Processor) -> Blocking:
         n * processor.vector_bytes for n in (_PANEL_VECTORS, _BLOCK_VECTORS)
     )
     stride = max(width, abs(x.b_strides[0]) * itemsize)
-    most = _STREAMS if stride > max(256, width) else panel_bytes // stride
+    is_far = stride > max(256, width)  # Each row is then a stream, and few are prefetched.
+    most = processor.vector_bytes // 4 if is_far else panel_bytes // stride
     steps = -(-own // -(-own // most))
     tasks = task_count(groups * max(rows, 4) * depth * x.panels * x.tile.vectors / 2, processor)
     tiles, panels = rows // x.tile.rows, x.panels
@@ -120,9 +125,8 @@ def blocking(x: Product, processor: Processor) -> Blocking:
             across += 1
         else:
             break
-    return Blocking(
-        steps, -(-tiles // down), -(-panels // across), (x.parts, groups, down, across), tasks
-    )
+    ahead = steps * x.b_strides[0] * itemsize if is_far and depth * stride > _OWN_CACHE else 0
+    return Blocking(steps, ahead, (x.parts, groups, down, across), tasks)
 
 
 def emit_block(
@@ -158,7 +162,8 @@ def emit_block(
         for p, t in zip(firsts, (a_groups, b_groups), strict=False)
     )
     c = moved(firsts[2], (part, groups * rows * x.c_stride), (group, rows * x.c_stride))
-    (first, last), tile = share(part, depth, x.parts), _tile_function(f.module, x.a.dtype, x.tile)
+    first, last = share(part, depth, x.parts)
+    tile = _tile_function(f.module, x.a.dtype, x.tile, plan.ahead)
     panels, tiles = (
         share(across, x.panels, plan.blocks[3]),
         share(down, rows // x.tile.rows, plan.blocks[2]),

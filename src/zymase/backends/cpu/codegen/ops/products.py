@@ -33,6 +33,8 @@ _TINY = 2048
 """Multiplications."""
 _FAR_BYTES = 1024
 """Rows that lie further apart compete for the same few sets of the cache."""
+_OWN_CACHE, _FAR_READ = 1 << 20, 1.0
+"""Bytes, and the cycles for an element of such rows."""
 _PANEL = 16
 _MOST_ROWS_UNPACKED = 16
 
@@ -182,7 +184,18 @@ def _cycles(scope: Scope, a: Factor, b: Factor, tile: Tile) -> float:
     count = -(-rows // tile.rows) * -(-columns // (tile.vectors * lanes))
     step = max(tile.rows * tile.vectors, tile.rows + tile.vectors + 1.5) / 2 + 0.05 * tile.vectors
     packing = max(columns, lanes) * _packing(scope, b)
-    return depth * (count * step + packing + (0 if a.x.is_view else a.x.size / depth / lanes))
+    copying = 0 if a.x.is_view else a.x.size / depth / lanes
+    waiting = rows * _FAR_READ * (columns <= 3 * tile.vectors * lanes and _is_far_and_large(a))
+    return depth * (count * step + packing + copying + waiting)
+
+
+def _is_far_and_large(a: Factor) -> bool:
+    """Whether each step of the sum would fetch another line of it from beyond a core's caches."""
+    itemsize, summed = a.x.node.dtype.itemsize, a.x.shape[len(a.x.shape) - a.summed :]
+    if not a.x.is_view or math.prod((*a.own, *summed)) * itemsize < _OWN_CACHE:
+        return False
+    gaps = (abs(step) for step in a.strides()[len(a.x.shape) - a.summed :] if step)
+    return min(gaps, default=0) * itemsize >= _FAR_BYTES
 
 
 def _offsets(shape: Sequence[int], strides: Sequence[int]) -> Array:

@@ -17,7 +17,7 @@ from zymase.backends.cpu.codegen.statements import Assign, Nest, Store, everythi
 from zymase.backends.cpu.codegen.tensors import Tensor, are_mergeable, axes_of, flat, within
 from zymase.hlo import BOOL, Op, Shape
 
-_UNROLLED_NODES, _UNROLLED_TERMS = 120, 4
+_UNROLLED_NODES, _UNROLLED_TERMS, _WORTH_NARROWING = 120, 4, 64
 _ROWS_AT_ONCE = 16
 """More would be more streams than the processor prefetches."""
 _BLOCK_BYTES = 1 << 15
@@ -40,8 +40,25 @@ def _folded(combiner: str, x: Tensor, kept: int, most_unrolled: int = _UNROLLED_
         else:
             number = max([y.args[1].data[0] for y in parts if y.kind == "fold"], default=99) + 1
             own = nodes.axis(number, over.extent)
-            node = nodes.fold(combiner, nodes.substitute([node], {over: own})[0], own)
+            term = nodes.substitute([node], {over: own})[0]
+            term = (combiner == "add" and _narrowed(term, over.extent)) or term
+            node = nodes.convert(nodes.fold(combiner, term, own), node.dtype)
     return Tensor(x.shape[:kept], node)
+
+
+def _narrowed(term: Node, count: int) -> Node | None:
+    """A widened integer in the fewest bits that hold the sum of so many, for more lanes."""
+    if term.kind == "guard" and term.args[2].value == 0:
+        inside = _narrowed(term.args[1], count)
+        return inside and nodes.guard(term.args[:1], inside, const(0, inside.dtype))
+    if term.kind != "convert" or term.dtype.kind not in "iu":
+        return None
+    (x,) = term.args
+    if x.dtype.kind not in "biu" or count < _WORTH_NARROWING:
+        return None
+    largest = count if x.dtype == BOOL else count << 8 * x.dtype.itemsize
+    size = next((n for n in (2, 4) if largest < 1 << 8 * n - 1), 8)
+    return nodes.convert(x, f"i{size}") if size < term.dtype.itemsize else None
 
 
 def reduced(scope: Scope, combiner: str, x: Tensor, over: Sequence[int]) -> Tensor:
