@@ -104,8 +104,10 @@ def _hardware(device) -> str:
     described = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     model = re.search(r"^model name\s*: (.*)", described, re.M)
     processor = f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}"
+    if " avx2" in described:
+        processor += ", with AVX-512" if " avx512f" in described else ", with AVX2"
     is_cpu = device.platform == "cpu"
-    return processor if is_cpu else f"{device._handle.device_kind}, with {processor}"
+    return processor if is_cpu else f"{device._handle.device_kind}, and {processor}"
 
 
 if __name__ == "__main__":
