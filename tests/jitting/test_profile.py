@@ -1,11 +1,13 @@
 """`.profile()` makes one call, and gives its time to the user's lines."""
 
 import inspect
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import zymase as zy
+from zymase import backends
 from zymase.runtime import profiler
 
 A = np.full((60, 60), 0.01)
@@ -92,3 +94,10 @@ ENTRY %main (x: f32[4]) -> f32[4] {
     spans = [(0, 10, "loop"), (1, 5, "a"), (3, 9, "b"), (11, 12, "c")]
     found = profiler.seconds_by_label([profiler.Span(*span) for span in spans], text)
     assert found == {"line0": 2 + 1 + 1, "line1": 1 + 4 + 1 + 1}
+
+
+def test_a_function_of_variable_sizes_is_not_compiled_while_it_is_timed():
+    compiled = zy.compile(lambda x: np.tanh(x @ x.swapaxes(1, 2)).sum(), dynamic=True)
+    with mock.patch.object(backends, "prepare", side_effect=backends.prepare) as prepare:
+        assert compiled.profile(np.ones((9, 520, 130))).lines
+    assert prepare.call_count == 1

@@ -141,7 +141,9 @@ class Compiled(TraceCache, Generic[_P, _R]):
     def profile(self, /, *args: object, **kwargs: object) -> Profile:
         """Make one call, and give its time by line of source, value and derivative apart."""
         self._refuse_in_trace("profile")
-        labelled = Compiled(self._function, self._options._replace(is_profiled=True), warns=False)
+        # A call in a bucket may compile a better one, which would count as its time.
+        options = self._options._replace(is_profiled=True, dynamic=False)
+        labelled = Compiled(self._function, options, warns=False)
         found = labelled._without_running(args, kwargs)
         recording = found.program.record(functools.partial(labelled, *args, **kwargs))
         return Profile(recording, (labelled._latest or found).program)  # It may have traced again.

@@ -1,7 +1,12 @@
+import math
+from unittest import mock
+
 import numpy as np
 import pytest
 
 import zymase as zy
+from zymase.backends.cpu.codegen import memory
+from zymase.backends.cpu.codegen.statements import Loop, Nest, everything_in
 
 pytestmark = pytest.mark.cpu_only
 
@@ -46,3 +51,23 @@ def test_a_step_with_large_weights_may_hold_a_check():
     hidden, ones = np.tanh(x[rows] @ first), np.ones((2, 400))
     slope = hidden.T @ ones @ second.T + (hidden @ second).T @ ones
     np.testing.assert_allclose(arrays[1], second - 0.01 * slope, rtol=1e-10, atol=1e-14)
+
+
+def test_the_gradient_of_two_writes_to_an_element_copies_no_array_at_each_step():
+    def lower_factor(a):
+        a = a.copy()
+        for i in range(1, len(a)):
+            for j in range(i):
+                a[i, j] -= a[i, :j] @ a[j, :j]
+                a[i, j] /= a[j, j]
+        return a.sum()
+
+    a = np.eye(80) + np.random.default_rng(0).random((80, 80)) / 80
+    with mock.patch.object(memory, "plan", side_effect=memory.plan) as plan:
+        slope = zy.jit(zy.grad(lower_factor))(a)
+    loops = [x for x in everything_in(plan.call_args.args[0].statements) if isinstance(x, Loop)]
+    inner = [y for x in loops for y in everything_in(x.body) if isinstance(y, Loop)]
+    nests = [y for x in inner for y in everything_in(x.body) if isinstance(y, Nest)]
+    assert max(math.prod(axis.extent for axis in x.axes) for x in nests) <= len(a)
+    expected = (lower_factor(a + 1e-6) - lower_factor(a - 1e-6)) / 2e-6
+    np.testing.assert_allclose(slope.sum(), expected, rtol=1e-6)

@@ -28,10 +28,15 @@ _PATTERNS: defaultdict[str, list[Pattern]] = defaultdict(list)
 
 
 def is_used(x: Value) -> bool:
-    """Whether an op that has been emitted so far takes `x`."""
+    """Whether an op that has been emitted so far takes `x`, or a later one is known to."""
     builder = hlo.current_builder()
     assert isinstance(builder, SimplifyingBuilder)
     return x in builder.used
+
+
+def mark_used(x: Value) -> None:
+    if isinstance(builder := hlo.current_builder(), SimplifyingBuilder):
+        builder.used.add(x)
 
 
 def pattern(*kinds: str) -> Callable[[Pattern], Pattern]:

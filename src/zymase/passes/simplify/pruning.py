@@ -6,11 +6,21 @@ from itertools import compress
 from zymase import hlo
 from zymase.analysis.liveness import Liveness, Mask
 from zymase.hlo import BRANCHES, Block, Function, Op, Value
-from zymase.hlo.rewrite import rebuilt
+from zymase.hlo.rewrite import readers_among, rebuilt
+from zymase.passes.simplify.builder import mark_used
 
 
 def pruned(function: Function, builder: hlo.Builder) -> Function:
     return rebuilt(function, _Copier(function, builder).whole, builder)
+
+
+_readers = hlo.once_per_block(lambda block: readers_among(block.ops))
+
+
+def _is_read_elsewhere(write: Op) -> bool:
+    """Whether some op reads the written array, other than by the place of the write."""
+    place, readers = write.operands[2:], _readers(write.result.block)[write.result]
+    return any(op.kind == "dynamic_slice" and op.operands[1:] != place for op in readers)
 
 
 class _Copier:
@@ -39,6 +49,8 @@ class _Copier:
             else:
                 copy = hlo.copy(op, self._copies_of(op.inputs), inliner=self.whole)
                 self._copies.update(zip(op.results, copy.results, strict=True))
+                if op.kind == "dynamic_update_slice" and _is_read_elsewhere(op):
+                    mark_used(copy.result)
         self._builder.line = outer_line
         return self._copies_of(compress(block.results, wanted))
 

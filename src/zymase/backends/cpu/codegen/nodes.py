@@ -203,9 +203,9 @@ def axis(number: int, extent: int) -> Node:
     return make("axis", INDEX, (), (number, extent)) if extent != 1 else const(0)
 
 
-def register(dtype: DType, bounds: tuple[int, int] | None = None, is_block: bool = False) -> Node:
-    """One that `is_block` counts blocks. Unlike a length, it does not make most of a mask false."""
-    return make("register", dtype, (), (len(_table.get().nodes), bounds, is_block))
+def register(dtype: DType, bounds: tuple[int, int] | None = None, may_span: bool = True) -> Node:
+    """One that `may_span` may be a length that makes most of a mask false: see `has_spans`."""
+    return make("register", dtype, (), (len(_table.get().nodes), bounds, may_span))
 
 
 def load(buffer: Any, index: Node) -> Node:

@@ -78,7 +78,7 @@ class Scope:
     def register(
         self, dtype: DType, bounds: tuple[int, int] | None = None, is_block: bool = False
     ) -> Node:
-        self._registers.add(new := nodes.register(dtype, bounds, is_block))
+        self._registers.add(new := nodes.register(dtype, bounds, self.is_in_loop and not is_block))
         return new
 
     def adopt(self, registers: Iterable[Node]) -> None:
@@ -346,8 +346,13 @@ def _exchanged(x: Tensor, a: Buffer, b: Buffer) -> Tensor:
 
 
 def has_spans(roots: Sequence[Node]) -> bool:
-    """Whether a length that is known at run time lets loops skip much of them."""
+    """Whether a length that changes from step to step lets loops skip much of them.
+
+    A length that is found outside all loops does not count. It is mostly that of a padded array,
+    which is nearly full, so that computing a costly part again loses more than skipping gains.
+    """
     terms = (
         y for x in nodes.walk(roots) if x.kind == "nonnegative" for y in nodes.linear(x.args[0])[0]
     )
-    return any(not y.axes and not (y.kind == "register" and y.data[2]) for y in terms)
+    parts = nodes.walk([y for y in terms if not y.axes])
+    return any(y.kind == "load" or (y.kind == "register" and y.data[2]) for y in parts)

@@ -11,6 +11,7 @@ import numpy as np
 from zymase import hlo
 from zymase.backends.cpu.codegen import costs, nodes, tensors
 from zymase.backends.cpu.codegen.dependence import may_clash
+from zymase.backends.cpu.codegen.maths import FROM_LIBM
 from zymase.backends.cpu.codegen.nodes import Node, const
 from zymase.backends.cpu.codegen.ops import convolutions, products, reductions
 from zymase.backends.cpu.codegen.regions import MOVES
@@ -25,6 +26,8 @@ from zymase.hlo.composites.cumulative import CUMULATIVE
 from zymase.hlo.composites.triangles import dividing_diagonal
 
 _MOST_LAZY_PARTS = 3
+_TABLE = 1 << 16
+"""Elements. So many values of a costly function of the index are computed before a loop."""
 
 
 def array_op(scope: Scope, op: Op) -> Tensor:
@@ -38,7 +41,9 @@ def array_op(scope: Scope, op: Op) -> Tensor:
             shape, nodes.convert(axes_of(shape)[op.attrs["iota_dimension"]], op.result.dtype)
         )
     if kind in hlo.ELEMENTWISE or kind == "bitcast_convert":
-        return Tensor(shape, tensors.elementwise(op, [scope.live[x].node for x in op.operands]))
+        y = Tensor(shape, tensors.elementwise(op, [scope.live[x].node for x in op.operands]))
+        is_table = kind in FROM_LIBM and y.node.axes and not y.node.buffers and y.size <= _TABLE
+        return scope.kept(y) if is_table and scope.outermost_for(y) is not scope else y
     if kind in ("dynamic_update_slice", "scatter"):
         return _write(scope, op)
     for value in op.operands:
