@@ -121,11 +121,11 @@ def _is_close(found: np.ndarray, wish: np.ndarray) -> bool:
 
 
 def _turn(function: Callable, arguments: Callable[[], tuple]) -> float:
-    """Repeats a short call until the last side's threads have gone to sleep."""
-    times, deadline = [], time.perf_counter() + _SETTLING_SECONDS
+    """Repeats a short call, and counts it once the last side's threads have gone to sleep."""
+    times, deadline = [], time.perf_counter() + 1.5 * _SETTLING_SECONDS
     while not times or time.perf_counter() < deadline:
         times.append(_seconds(function, arguments()))
-    return statistics.median(times[len(times) // 2 :])
+    return statistics.median(times[len(times) * 2 // 3 :])
 
 
 def _seconds(function: Callable, args: tuple) -> float:
